@@ -1,0 +1,1 @@
+"""What the book's notebooks should not have to show."""
