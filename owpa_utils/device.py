@@ -1,0 +1,60 @@
+"""Which processor runs the networks, in which precision, and on how much at a time."""
+
+import os
+from functools import cache
+
+import torch
+
+from owpa_utils.errors import OwpaError
+
+CPU_BYTES = 2**25  # working memory of one chunk: more no longer fits a processor's cache
+
+
+@cache
+def device() -> torch.device:
+    """`OWPA_DEVICE` if set; else CUDA or MPS when present; else the CPU."""
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    chosen = os.environ.get("OWPA_DEVICE") or next(name for name in present if present[name])
+    if not present.get(chosen.partition(":")[0]):
+        usable = ", ".join(name for name in present if present[name])
+        raise OwpaError(f"OWPA_DEVICE is {chosen!r}, but this machine has only: {usable}")
+    return torch.device(chosen)
+
+
+@cache
+def fast_dtype() -> torch.dtype:
+    """bfloat16 where the hardware has it; elsewhere it is emulated, and slower than float32."""
+    if os.environ.get("OWPA_FLOAT32"):
+        return torch.float32
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device().type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision() -> torch.autocast:
+    return torch.autocast(device().type, torch.bfloat16, enabled=fast_dtype() == torch.bfloat16)
+
+
+def chunk_size(bytes_each: float) -> int:
+    """How many items to process at once, given the working memory that each needs."""
+    budget = CPU_BYTES if device().type == "cpu" else 2**30
+    if device().type == "cuda":
+        # Total, not free, memory: a chunk size that varied from run to run would vary results.
+        budget = torch.cuda.get_device_properties(device()).total_memory // 4
+    return max(1, int(budget // bytes_each))
+
+
+@cache
+def describe() -> str:
+    """The processor's name and the precision used on it, for the record of a measurement."""
+    if device().type == "cuda":
+        name = torch.cuda.get_device_name(device())
+    else:
+        name = f"{torch.cpu.get_capabilities().get('cpu_name')} ({device().type})"
+    return f"{name}, {str(fast_dtype()).removeprefix('torch.')}"

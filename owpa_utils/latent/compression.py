@@ -1,0 +1,34 @@
+"""Each camera's patches, projected on their principal components."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+CHANNELS = 96
+
+
+class Compression(nn.Module):
+    mean: Tensor  # [camera, 1, 1, full]
+    axes: Tensor  # [camera, full, CHANNELS], orthonormal
+
+    def __init__(self, mean: Tensor, axes: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("axes", axes)
+
+    @classmethod
+    def fit(cls, batches: Iterable[Tensor]) -> "Compression":
+        """From batches of full features `[N, camera, rows, columns, full]`."""
+        count, total, square = 0, torch.zeros(()), torch.zeros(())
+        for features in batches:
+            patches = features.transpose(0, 1).flatten(1, 3).cpu().double()
+            count += patches.shape[1]
+            total, square = total + patches.sum(1), square + patches.mT @ patches
+        mean = total / count
+        _, vectors = torch.linalg.eigh(square / count - mean[:, :, None] * mean[:, None])
+        axes = vectors.flip(-1)[..., :CHANNELS]
+        return cls(mean[:, None, None].float(), axes.float().contiguous())
+
+    def forward(self, full: Tensor) -> Tensor:
+        return torch.einsum("...vrcf,vfk->...vrck", full - self.mean, self.axes)

@@ -1,0 +1,1 @@
+"""The stages that chapters load: each runs an experiment and returns plain tables."""

@@ -1,0 +1,1 @@
+"""Proposals, costs and planners. Actions are `[candidate, step, 3]` translations in metres."""

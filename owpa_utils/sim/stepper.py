@@ -1,0 +1,235 @@
+"""Moves the hand through any kitchen, with contact dynamics.
+
+robosuite computes joint torques in Python at every physics step. Here MuJoCo's own Cartesian
+servos do that in C, and Python only moves their set-point, 20 times a simulated second.
+"""
+
+import math
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from mujoco import rollout
+
+from owpa_utils.errors import OwpaError
+from owpa_utils.sim.clearance import Clearance
+from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
+from owpa_utils.sim.panda import HOME_JOINTS, TORQUE_LIMITS
+from owpa_utils.sim.scene import HAND_SITE, JOINTS, OBSTACLE_BODY, Scene
+from owpa_utils.sim.workspace import shorten, target_of
+
+TIMESTEP = 0.01  # s
+STEPS_PER_TICK = 5
+MAX_TICKS = 200
+TOLERANCE = 0.001  # m
+# The set-point stays this near a hand at rest, which limits its pushing force to 48 N. It runs
+# further ahead of a moving hand, by some ticks' progress, up to a lead that gives 0.35 m/s.
+LEAD, LEAD_TICKS, MAX_LEAD = 0.004, 3.3, 0.045
+STALL = 0.0001  # m a tick: slower than this, a move has ended
+LINEAR_GAINS = (12000.0, 1200.0)  # N/m, N·s/m
+ANGULAR_GAINS = (2000.0, 150.0)  # N·m/rad, N·m·s/rad
+POSTURE_GAINS = (25.0, 15.0)  # N·m/rad, N·m·s/rad, on the one motion that leaves the hand still
+
+_STATE = mujoco.mjtState
+_CONTROL = int(_STATE.mjSTATE_CTRL) | int(_STATE.mjSTATE_QFRC_APPLIED)
+
+
+@dataclass(frozen=True)
+class Move:
+    """What happened during one command. Contacts count at any physics step of it."""
+
+    hand: np.ndarray  # [3], at the end
+    hit_obstacle: bool
+    hit_kitchen: bool
+    guarded: bool  # the joint-limit guard cancelled some of it
+    joints: np.ndarray  # [ticks, 7], rad
+
+
+class Simulator:
+    """The arm in one kitchen. Every fact is read from the live MuJoCo state."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.obstacle = scene.obstacle
+        self.fault: Fault = HEALTHY
+        self.model = model = _with_servos(scene.spec)
+        self.data = mujoco.MjData(model)
+        self._site = model.site(HAND_SITE).id
+        self._jacobian = np.zeros((6, 7))
+        self._rollout = rollout.Rollout(nthread=0)
+        self.set_joints(HOME_JOINTS)
+        # The servos hold the hand's orientation at that of a fixed site: give it the home one.
+        self._upright = np.zeros(4)
+        mujoco.mju_mat2Quat(self._upright, self.data.site_xmat[self._site])
+        model.site("upright").quat = self._upright
+        model.site("upright").sameframe = 0
+
+        solid = (model.geom_contype | model.geom_conaffinity) != 0
+        arm = _subtree(model, model.joint(JOINTS[0]).bodyid[0])[model.geom_bodyid]
+        robot = _subtree(model, model.body("robot0_link0").id)[model.geom_bodyid]
+        obstacle = _subtree(model, model.body(OBSTACLE_BODY).id)[model.geom_bodyid]
+        # The shoulder only turns in place, and would hide every other clearance.
+        limbs = _subtree(model, model.joint(JOINTS[2]).bodyid[0])[model.geom_bodyid] & arm
+        self.clearance, self.kitchen_clearance = (
+            Clearance(model, self.data, np.flatnonzero(limbs & solid), np.flatnonzero(rest & solid))
+            for rest in (obstacle, ~obstacle & ~robot)
+        )
+
+    @property
+    def hand(self) -> np.ndarray:
+        return self.data.site_xpos[self._site].copy()
+
+    @property
+    def joints(self) -> np.ndarray:
+        return self.data.qpos.copy()
+
+    @property
+    def joint_margin(self) -> float:
+        """Angle from the nearest joint limit, rad."""
+        low, high = self.model.jnt_range.T
+        return float(np.minimum(self.data.qpos - low, high - self.data.qpos).min())
+
+    def snapshot(self) -> np.ndarray:
+        """Everything that decides the next move; the controller keeps no state of its own."""
+        return self._get(_STATE.mjSTATE_INTEGRATION)
+
+    def restore(self, snapshot: np.ndarray, warm_start: bool = True) -> None:
+        """`warm_start=False` forgets the solver's last answer, as the paper's first copy did."""
+        mujoco.mj_setState(self.model, self.data, snapshot, _STATE.mjSTATE_INTEGRATION)
+        if not warm_start:
+            self.data.qacc_warmstart[:] = 0
+        self._update()
+
+    def set_joints(self, joints: np.ndarray) -> None:
+        """Put the arm at rest at these angles `[7]`, whatever is in the way."""
+        mujoco.mj_resetData(self.model, self.data)
+        self.data.qpos[:] = joints
+        self._update()
+
+    def place(self, hand: np.ndarray) -> bool:
+        """Put the arm at rest with its hand at `[3]`, whatever is in the way; False if too far."""
+        self.set_joints(HOME_JOINTS)
+        orientation, turn = np.zeros(4), np.zeros(3)
+        for _ in range(60):
+            mujoco.mju_mat2Quat(orientation, self.data.site_xmat[self._site])
+            mujoco.mju_subQuat(turn, self._upright, orientation)
+            turn = self.data.site_xmat[self._site].reshape(3, 3) @ turn
+            error = np.concatenate([shorten(hand - self.hand, 0.1), turn])
+            slack = self._slack()
+            relax = slack * (slack @ (HOME_JOINTS - self.data.qpos))
+            if np.abs(error).max() < 1e-5 and np.abs(relax).max() < 1e-2:
+                return True
+            step = np.linalg.lstsq(self._jacobian, error, rcond=1e-3)[0] + 0.5 * relax
+            self.data.qpos[:] = np.clip(self.data.qpos + step, *self.model.jnt_range.T)
+            self._update()
+        return False
+
+    def move(self, command: np.ndarray) -> Move:
+        """Translate the hand by `command` `[3]`, until it is within 1 mm or can go no further."""
+        command = np.asarray(command, dtype=float)
+        if command.shape != (3,) or not np.isfinite(command).all():
+            raise OwpaError(f"a command is three finite numbers in metres, not {command.tolist()}")
+        model, data = self.model, self.data
+        hand = self.hand
+        target = target_of(hand, self.fault.corrupt(command))
+        states = np.empty((1, STEPS_PER_TICK, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS)))
+        states[0, -1] = self._get(_STATE.mjSTATE_FULLPHYSICS)
+        control = np.zeros((1, STEPS_PER_TICK, 6 + 7))
+        counts = np.zeros((MAX_TICKS, STEPS_PER_TICK, model.nsensordata))
+        joints, guarded, slow, progress = [], False, 0, 0.0
+        for tick in range(MAX_TICKS):
+            held = self.fault.kind == "guard" and self.joint_margin < GUARD_MARGIN
+            guarded |= held
+            lead = 0.0 if held else min(LEAD + LEAD_TICKS * progress, MAX_LEAD)
+            control[0, :, :3] = hand + (target - hand) * lead / max(math.dist(target, hand), lead, 1e-9)
+            slack = self._slack()
+            pull = POSTURE_GAINS[0] * (HOME_JOINTS - data.qpos) - POSTURE_GAINS[1] * data.qvel
+            control[0, :, 6:] = slack * (slack @ pull)
+            self._rollout.rollout(
+                [model],
+                [data],
+                states[:, -1].copy(),
+                control,
+                control_spec=_CONTROL,
+                nstep=STEPS_PER_TICK,
+                initial_warmstart=data.qacc_warmstart[None].copy(),
+                state=states,
+                sensordata=counts[tick : tick + 1],
+                skip_checks=True,
+            )
+            self._update()
+            joints.append(self.joints)
+            before, hand = hand, self.hand
+            travelled = math.dist(hand, before)
+            progress = max(math.dist(target, before) - math.dist(target, hand), 0.0)
+            slow = slow + 1 if travelled < STALL else 0
+            # Passing the target at speed is not arriving.
+            if slow == 2 or max(travelled, math.dist(target, hand)) < TOLERANCE:
+                break
+        everything, obstacle, itself = counts[: len(joints)].sum(axis=(0, 1))
+        return Move(
+            hand, bool(obstacle), bool(everything - obstacle - itself), guarded, np.array(joints)
+        )
+
+    def clearances(self, joints: np.ndarray) -> np.ndarray:
+        """Clearance to the obstacle and to the kitchen `[N, 2]` at the poses `[N, 7]`."""
+        state, found = self.snapshot(), []
+        for pose in joints:
+            self.data.qpos[:] = pose
+            mujoco.mj_kinematics(self.model, self.data)
+            found.append((self.clearance(), self.kitchen_clearance()))
+        self.restore(state)
+        return np.array(found)
+
+    def _get(self, part: int) -> np.ndarray:
+        state = np.empty(mujoco.mj_stateSize(self.model, part))
+        mujoco.mj_getState(self.model, self.data, state, part)
+        return state
+
+    def _update(self) -> None:
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_comPos(self.model, self.data)
+
+    def _slack(self) -> np.ndarray:
+        """The unit joint motion `[7]` that leaves the hand's position and orientation alone."""
+        mujoco.mj_jacSite(
+            self.model, self.data, self._jacobian[:3], self._jacobian[3:], self._site
+        )
+        return np.linalg.svd(self._jacobian)[2][-1]
+
+
+def _subtree(model: mujoco.MjModel, root: int) -> np.ndarray:
+    inside = np.arange(model.nbody) == root
+    for body in range(root + 1, model.nbody):
+        inside[body] = inside[model.body_parentid[body]]
+    return inside
+
+
+def _with_servos(kitchen: mujoco.MjSpec) -> mujoco.MjModel:
+    spec = kitchen.copy()
+    spec.option.timestep = TIMESTEP
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    # Only the arm moves, and its controller cancels gravity exactly.
+    spec.option.gravity[:] = 0
+    for name, limit in zip(JOINTS, TORQUE_LIMITS, strict=True):
+        spec.joint(name).actfrcrange = [-limit, limit]
+        spec.joint(name).actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE
+    spec.worldbody.add_site(name="origin")
+    spec.worldbody.add_site(name="upright")
+    for axis, gear in enumerate(np.eye(6)):
+        stiffness, damping = LINEAR_GAINS if axis < 3 else ANGULAR_GAINS
+        servo = spec.add_actuator(
+            trntype=mujoco.mjtTrn.mjTRN_SITE,
+            target=HAND_SITE,
+            refsite="origin" if axis < 3 else "upright",
+            gear=gear,
+        )
+        servo.set_to_position(kp=stiffness, kv=damping)
+    # Three counters: all contacts, those with the obstacle, and the robot's with itself.
+    subtree = mujoco.mjtObj.mjOBJ_XBODY
+    for match in (
+        {},
+        {"objtype": subtree, "objname": OBSTACLE_BODY},
+        {"objtype": subtree, "objname": "robot0_link0", "reftype": subtree, "refname": "robot0_link0"},
+    ):
+        spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[1, 0, 1], **match)
+    return spec.compile()

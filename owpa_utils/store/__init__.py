@@ -1,0 +1,1 @@
+"""Stored measurements: each unit is computed once, kept whole, and found again by its key."""

@@ -1,0 +1,140 @@
+"""Stages: functions whose results are stored under everything that decides them."""
+
+import hashlib
+import inspect
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from owpa_utils.errors import OwpaError
+from owpa_utils.locations import DATA, user_folder
+from owpa_utils.store.parallel import run_all
+from owpa_utils.store.units import Unit, read_unit, write_unit
+
+PUBLISHED = DATA / "units"
+# Raise a part's version when a change alters what it computes. Stages name the parts they use.
+PARTS = {"sim": 1, "render": 1, "encode": 1, "predict": 1, "probe": 1, "declare": 1}
+Arguments = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Store:
+    """The user's folder first, then the published units. Neither counts if older than `since`."""
+
+    folder: Path = field(default_factory=lambda: user_folder() / "units")
+    since: float | None = None  # seconds since the epoch
+    scheduler: str | None = None  # address of a Dask scheduler; None uses this machine's cores
+    used: dict[Path, None] = field(default_factory=dict, compare=False)
+
+    def find(self, stage: "Stage", arguments: Arguments) -> Path | None:
+        own, published = (root / stage.file(arguments) for root in (self.folder, PUBLISHED))
+        if own.is_file() and own.stat().st_mtime >= (self.since or 0):
+            return own
+        return published if self.since is None and published.is_file() else None
+
+    def ensure(self, stage: "Stage", jobs: Sequence[Arguments]) -> list[Path]:
+        """The file of each job, computing those that are missing."""
+        missing = [job for job in jobs if self.find(stage, job) is None]
+        if missing:
+            for job in missing:
+                for value in job.values():
+                    getattr(value, "check", lambda: None)()
+            bare = Store(self.folder, self.since)
+            tasks = [(bare, stage, job) for job in missing]
+            run_all(_compute, tasks, stage.name, self.scheduler, stage.parallel)
+        paths = [path for job in jobs if (path := self.find(stage, job))]
+        if len(paths) < len(jobs):
+            raise OwpaError(f"the workers' results are not in {self.folder}: they must share it")
+        self.used.update(dict.fromkeys(paths))
+        return paths
+
+    def units(self, stage: "Stage", jobs: Sequence[Arguments]) -> Iterator[Unit]:
+        """Read one at a time, so that memory does not grow with the number of jobs."""
+        return map(read_unit, self.ensure(stage, jobs))
+
+    def table(self, stage: "Stage", jobs: Sequence[Arguments], name: str = "rows") -> pd.DataFrame:
+        return pd.concat([unit[name] for unit in self.units(stage, jobs)], ignore_index=True)
+
+
+_store: ContextVar[Store] = ContextVar("store")
+
+
+@dataclass(frozen=True)
+class Stage:
+    function: Callable[..., Unit]
+    versions: dict[str, int]
+    parallel: bool
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def key(self, arguments: Arguments) -> dict[str, Any]:
+        bound = inspect.signature(self.function).bind(**arguments)
+        bound.apply_defaults()
+        return json.loads(json.dumps({**bound.arguments, "versions": self.versions}, default=_plain))
+
+    def file(self, arguments: Arguments) -> Path:
+        text = json.dumps(self.key(arguments), sort_keys=True)
+        return Path(self.name) / f"{hashlib.sha256(text.encode()).hexdigest()[:20]}.zip"
+
+    def __call__(self, **arguments: Any) -> Unit:
+        """One unit, loaded or computed here. This is how a stage uses another."""
+        store = _store.get(Store())
+        return read_unit(store.find(self, arguments) or _compute(store, self, arguments))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _lookup, (self.function.__module__, self.name)
+
+
+def stage(
+    version: int, uses: Sequence[str | Stage], parallel: bool = True
+) -> Callable[[Callable[..., Unit]], Stage]:
+    """Declare a stage. Its arguments are plain values, or references that have a `key`."""
+
+    def declare(function: Callable[..., Unit]) -> Stage:
+        versions = {function.__name__: version}
+        for part in uses:
+            versions |= part.versions if isinstance(part, Stage) else {part: PARTS[part]}
+        return Stage(function, versions, parallel)
+
+    return declare
+
+
+def _compute(store: Store, stage: Stage, arguments: Arguments) -> Path:
+    path, start = store.folder / stage.file(arguments), time.perf_counter()
+    with _current(store):
+        unit = stage.function(**arguments)
+    write_unit(path, unit, {"key": stage.key(arguments), "seconds": time.perf_counter() - start})
+    return path
+
+
+@contextmanager
+def _current(store: Store) -> Iterator[None]:
+    token = _store.set(store)
+    try:
+        yield
+    finally:
+        _store.reset(token)
+
+
+def _lookup(module: str, name: str) -> Stage:
+    return getattr(import_module(module), name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "key"):
+        return value.key
+    # A user's function has no version, so nothing could tell when its results go stale.
+    raise OwpaError(f"cannot store work that depends on {value!r}: call the experiment directly")
