@@ -7,6 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from owpa_utils.sim.projection import SIDE_FOV, SIDE_POSITION, SIDE_QUATERNION
 from owpa_utils.sim.scene import CAMERA_NAMES, JOINTS, VISUAL_GROUP
 
 HOME_JOINTS = np.array(
@@ -14,9 +15,6 @@ HOME_JOINTS = np.array(
 )
 TORQUE_LIMITS = (80.0, 80.0, 80.0, 80.0, 80.0, 12.0, 12.0)  # N·m
 MOUNT_HEIGHT = 0.70
-SIDE_POSITION = np.array([-0.5, 0.35, MOUNT_HEIGHT + 1.05])
-SIDE_QUATERNION = np.array([0.55623853, 0.29935253, -0.37678665, -0.6775092])  # wxyz
-SIDE_FOV = 60.0  # vertical, degrees
 FINGER_OPENING = 0.04
 # Drawn meshes are coarsened to about a pixel, since the full ones make a frame three times slower.
 # The gripper is near the wrist camera, so its pixels are smaller.

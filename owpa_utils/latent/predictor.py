@@ -1,0 +1,112 @@
+"""The action-conditioned predictor: features and actions in, future features out.
+
+It reads a frame into a small state, moves that state, and paints features for where it ends.
+The state is a `pose` (three numbers that actions add to) and a `code` for the kitchen. Neither is
+ever compared with the simulator: training sees features and actions only.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from owpa_utils.latent.layers import WAVES, Field, Grid, Reader, mlp, patch_centres, waves
+from owpa_utils.sim.workspace import MAX_STEP, REACH
+
+CODE, CANVAS = 32, 24
+SUBSTEPS, SUBSTEP = 9, 0.04  # a move is followed in pieces of at most this length, in metres
+
+
+def shorten(vectors: Tensor, length: float) -> Tensor:
+    return vectors * (length / norm(vectors).clamp_min(length))[..., None]
+
+
+def norm(vectors: Tensor) -> Tensor:
+    """Length along the last axis, with a gradient that is finite at zero."""
+    return (vectors.square().sum(-1) + 1e-10).sqrt()
+
+
+def aim(pose: Tensor, action: Tensor) -> Tensor:
+    """Where an action leads if nothing is in the way. Its limits are part of what it means."""
+    return shorten(pose + shorten(action, MAX_STEP), REACH)
+
+
+class Predictor(nn.Module):
+    centres: Tensor
+
+    def __init__(self, grid: Grid, channels: int) -> None:
+        super().__init__()
+        self.grid = grid
+        self.reader = Reader(grid, channels, 3 + CODE)
+        self.walls = Field(CODE, 5, width=96)
+        self.settle = mlp(2 * WAVES + 3 + CODE, 96, 96, 3)
+        self.sketch = nn.Sequential(
+            nn.Linear(2 * WAVES + CODE, 192), nn.SiLU(), nn.Linear(192, 160), nn.SiLU()
+        )
+        self.canvas = nn.Linear(160, 2 * grid[0] * grid[1] * CANVAS)
+        self.painters = nn.ModuleList(_Painter(channels) for _ in range(2))
+        self.register_buffer("centres", patch_centres(grid), persistent=False)
+
+    def read(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Features `[N, camera, rows, columns, channels]` to pose `[N, 3]` and code `[N, CODE]`."""
+        state, _ = self.reader(features)
+        return 0.3 * state[:, :3], state[:, 3:]
+
+    def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
+        """The pose `[..., 3]` after one action. A learned field of walls stops or deflects it."""
+        start, target, shift = pose, aim(pose, action), self.walls.shift(code)
+        for _ in range(SUBSTEPS):
+            step = shorten(target - pose, SUBSTEP)
+            wall = self.walls(shift, pose + step / 2)
+            normal = wall[..., 2:] / norm(wall[..., 2:])[..., None]
+            into = F.softplus(-(normal * step).sum(-1, keepdim=True), beta=400)
+            along = step + into * normal
+            grip = 2 * wall[..., 1:2].sigmoid() * into / (norm(along)[..., None] + 1e-3)
+            solid = (4 * wall[..., :1] - 1).sigmoid()
+            pose = pose + step - solid * (into * -normal + along * grip.clamp_max(1))
+        # Walls explain most of a blocked move; this learns the rest, and vanishes for a free one.
+        missed = target - pose
+        clues = [waves(start), waves(pose), 8 * missed, code.expand(*pose.shape[:-1], -1)]
+        return pose + norm(missed)[..., None] * self.settle(torch.cat(clues, -1))
+
+    def paint(self, features: Tensor, start: Tensor, code: Tensor, pose: Tensor) -> Tensor:
+        """Features `[N, camera, ...]` at poses `[N, 3]`, from the frame(s) seen at `start`.
+
+        `features`, `start` and `code` have a first axis of N, or of 1 for a shared frame.
+        """
+        count = len(pose)
+        clues = [waves(start).expand(count, -1), waves(pose), code.expand(count, -1)]
+        canvas = self.canvas(self.sketch(torch.cat(clues, -1))).view(count, 2, *self.grid, CANVAS)
+        # The side camera is fixed. The wrist's picture shifts as a whole when the hand moves.
+        places = self.centres + 0.5 * canvas[:, 1, ..., :2].float()
+        moved = F.grid_sample(
+            features[:, 1].float().permute(0, 3, 1, 2),
+            places.view(len(features), -1, self.grid[1], 2),
+            padding_mode="border",
+            align_corners=False,
+        )
+        moved = moved.permute(0, 2, 3, 1).to(canvas.dtype, memory_format=torch.contiguous_format)
+        sources = features[:, 0].to(canvas.dtype), moved.view(count, *features.shape[2:])
+        painted = [
+            painter(source, features[:, camera].mean((1, 2), keepdim=True), canvas[:, camera])
+            for camera, (painter, source) in enumerate(zip(self.painters, sources, strict=True))
+        ]
+        return torch.stack(painted, 1)
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """One step: the features `[N, camera, ...]` that follow actions `[N, 3]`."""
+        pose, code = self.read(features)
+        return self.paint(features, pose, code, self.move(pose, code, action))
+
+
+class _Painter(nn.Module):
+    """For each patch: how much of the old feature to keep, and what to add to it."""
+
+    def __init__(self, channels: int, width: int = 64) -> None:
+        super().__init__()
+        self.old, self.typical = nn.Linear(channels, width), nn.Linear(channels, width, bias=False)
+        self.new = nn.Linear(CANVAS, width, bias=False)
+        self.keep, self.add = nn.Linear(width, 1), nn.Linear(width, channels)
+
+    def forward(self, source: Tensor, typical: Tensor, canvas: Tensor) -> Tensor:
+        hidden = F.relu(self.new(canvas) + (self.old(source) + self.typical(typical)))
+        return torch.addcmul(self.add(hidden), self.keep(hidden).sigmoid(), source)

@@ -1,0 +1,99 @@
+"""Trains the patch probe on frozen features, with the simulator's facts as labels."""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from owpa_utils.device import device
+from owpa_utils.latent.layers import Grid, patch_centres
+from owpa_utils.latent.optimise import optimise
+from owpa_utils.latent.predictor import Predictor, norm
+from owpa_utils.latent.probe import Probe, Reading
+from owpa_utils.latent.rollout_set import Experience, Labels, disguise
+from owpa_utils.sim.projection import side_view
+
+SETS, FRAMES, POINTS = 32, 2, 48
+CLIP = (-0.04, 0.12)  # metres: beyond these, a clearance's exact value changes no decision
+
+
+def train_probe(
+    data: Experience,
+    labels: Labels,
+    steps: int,
+    checkpoint: Path | None = None,
+    find_hand: bool = True,
+) -> Probe:
+    """`find_hand` teaches the first camera's first head to look at the hand's pixel."""
+    torch.manual_seed(0)
+    probe = Probe(*data.shape, cameras=data.features.shape[2])
+
+    def losses(_: float) -> dict[str, Tensor]:
+        sets, frames = data.draw(SETS, FRAMES)
+        reading = probe(disguise(data.frames(sets, frames)))
+        terms = _label_losses(probe, reading, labels, sets, frames)
+        if find_hand:
+            terms["heat"] = 0.3 * _heat_loss(reading, labels.hand[sets, frames], data.shape[0])
+        return terms
+
+    optimise(probe, losses, steps, checkpoint)
+    return probe
+
+
+def adapt_probe(
+    probe: Probe,
+    predictor: Predictor,
+    data: Experience,
+    labels: Labels,
+    steps: int,
+    checkpoint: Path | None = None,
+) -> None:
+    """Go on training with imagined frames mixed in: they are smoother than encoded ones."""
+    imagined = SETS // 2
+
+    def losses(_: float) -> dict[str, Tensor]:
+        sets, frames = data.draw(SETS, FRAMES)
+        features = data.frames(sets, frames)
+        with torch.no_grad():
+            pose, code = predictor.read(features[:imagined].flatten(0, 1))
+            painted = predictor.paint(features[:imagined, 0], pose[::2], code[::2], pose[1::2])
+        terms = _label_losses(probe, probe(disguise(features)), labels, sets, frames)
+        reading, index = probe(painted), (sets[:imagined, 0], frames[:imagined, 1])
+        terms["imagined"] = 40 * norm(reading.hand - labels.hand[index]).mean()
+        return terms | {"imagined contact": 0.3 * _contact_loss(reading, labels.clearance[index])}
+
+    optimise(probe, losses, steps, checkpoint, rate=6e-4)
+
+
+def _label_losses(
+    probe: Probe, reading: Reading, labels: Labels, sets: Tensor, frames: Tensor
+) -> dict[str, Tensor]:
+    clearance = labels.clearance[sets, frames]
+    chosen = torch.randint(labels.points.shape[1], (len(sets), FRAMES + 1, POINTS))
+    scenes = torch.cat([reading.scene, reading.fused(1)[:, None]], 1)
+    mean, doubt = probe.clearance_at(scenes[:, :, None], labels.points[sets[..., None], chosen])
+    error = (mean - labels.field[sets[..., None], chosen].clamp(*CLIP)).abs()
+    return {
+        "hand": 60 * norm(reading.hand - labels.hand[sets, frames]).mean(),
+        "clearance": 20 * F.l1_loss(reading.clearance, clearance.clamp(*CLIP)),
+        "contact": _contact_loss(reading, clearance),
+        "box": 20 * (reading.box - labels.box[sets]).abs().mean(),
+        "field": 120 * error.mean(),
+        # A Laplace likelihood, which trains the doubt without easing the pressure on the mean.
+        "doubt": 0.2 * (error.detach() / doubt + (100 * doubt).log()).mean(),
+    }
+
+
+def _contact_loss(reading: Reading, clearance: Tensor) -> Tensor:
+    touching = (clearance[..., 0] <= 0).float()
+    # Contacts are the rarer class.
+    return F.binary_cross_entropy_with_logits(reading.contact, touching, 1 + 2 * touching)
+
+
+def _heat_loss(reading: Reading, hand: Tensor, grid: Grid) -> Tensor:
+    """Cross-entropy with a blob, about one patch wide, at the hand's place in the side image."""
+    place = torch.tensor(side_view(hand.cpu().numpy()), dtype=torch.float32)
+    offset = (patch_centres(grid).flatten(0, 1) - place[..., None, :]) * torch.tensor(grid[::-1]) / 2
+    blob = (-2 * offset.square().sum(-1)).softmax(-1).to(device())
+    return -(blob * (reading.heat[..., 0, 0, :] + 1e-8).log()).sum(-1).mean()
