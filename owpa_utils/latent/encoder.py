@@ -16,9 +16,12 @@ FRAME_SIZES = {"dinov2": (168, 224), "vjepa2": (240, 320)}  # height, width to r
 
 
 class Encoder:
-    """DINOv2 or V-JEPA 2, by Hugging Face name or folder."""
+    """DINOv2 or V-JEPA 2, by Hugging Face name or folder, read after `blocks` of its blocks.
 
-    def __init__(self, name: str) -> None:
+    By default V-JEPA 2 is read at its end, and DINOv2 half-way, which halves the time.
+    """
+
+    def __init__(self, name: str, blocks: int | None = None) -> None:
         import transformers
 
         transformers.logging.disable_progress_bar()
@@ -27,6 +30,11 @@ class Encoder:
             raise OwpaError(f"the encoder {name} is a {config.model_type}: use DINOv2 or V-JEPA 2")
         self.frame_size = FRAME_SIZES[config.model_type]
         self._video = config.model_type == "vjepa2"
+        depth = config.num_hidden_layers
+        if blocks is not None and not 1 <= blocks <= depth:
+            raise OwpaError(f"the encoder {name} has blocks 1 to {depth}, not {blocks}")
+        config.num_hidden_layers = blocks or (depth if self._video else depth // 2)
+        transformers.logging.set_verbosity_error()  # it would list the blocks left unread
         # V-JEPA 2's position code assumes its square training crop.
         self._input = (config.crop_size,) * 2 if self._video else self.frame_size
         self._grid = [side // config.patch_size for side in self._input]
@@ -34,7 +42,7 @@ class Encoder:
         # With so few patches, plain attention beats the fused kernel on a CPU.
         attention = "eager" if device().type == "cpu" else "sdpa"
         self._model = transformers.AutoModel.from_pretrained(
-            model_folder(name), dtype=fast_dtype(), attn_implementation=attention
+            model_folder(name), config=config, dtype=fast_dtype(), attn_implementation=attention
         ).to(device())
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """Parts that the predictor and the probe have in common. Each trains its own copy."""
 
 import math
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -45,16 +46,17 @@ def patch_centres(grid: Grid) -> Tensor:
 class Field(nn.Module):
     """A function of a point in space, shaped by a code that describes one kitchen."""
 
-    def __init__(self, code: int, outputs: int, width: int = 128) -> None:
+    def __init__(self, code: int, outputs: int, width: int = 128, clues: int = 0) -> None:
         super().__init__()
         self.shift = nn.Linear(code, 2 * width)
-        self.first, self.second = nn.Linear(WAVES, width), nn.Linear(width, width)
+        self.first, self.second = nn.Linear(WAVES + clues, width), nn.Linear(width, width)
         self.rest = mlp(width, width, outputs)
 
-    def forward(self, shift: Tensor, points: Tensor) -> Tensor:
+    def forward(self, shift: Tensor, points: Tensor, *clues: Tensor) -> Tensor:
         """`shift` is `self.shift(code)`, which a caller computes once for many points."""
         early, late = shift.chunk(2, -1)
-        return self.rest(F.silu(self.second(F.silu(self.first(waves(points)) + early)) + late))
+        hidden = F.silu(self.first(torch.cat([waves(points), *clues], -1)) + early)
+        return self.rest(F.silu(self.second(hidden) + late))
 
 
 class _Mixer(nn.Module):
@@ -88,25 +90,58 @@ class _View(nn.Module):
         self.value = nn.Parameter(torch.randn(HEADS, WIDTH, VALUES) / math.sqrt(WIDTH))
         self.register_buffer("centres", patch_centres(grid).flatten(0, 1), persistent=False)
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def patches(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """`[N, patch, WIDTH]`, and where each head looks, `[N, HEADS, patch]`."""
         projected = self.project(features)
         patches = self.mix(projected + self.place.to(projected.dtype)).flatten(1, 2)
-        heat = self.look(patches).float().mT.softmax(-1)  # [N, HEADS, patches]
+        return patches, self.look(patches).float().mT.softmax(-1)
+
+    def summary(self, patches: Tensor, heat: Tensor) -> Tensor:
         what = torch.einsum("nhw,hwv->nhv", heat @ patches, self.value)
         where = 4 * (heat[..., None] * self.centres).sum(-2)
-        return torch.cat([where, what], -1).flatten(1), heat
+        return torch.cat([where, what], -1).flatten(1)
+
+
+class Seen(NamedTuple):
+    position: Tensor  # [N, 3], metres from the middle of the workspace
+    values: Tensor  # [N, outputs]
+    heat: Tensor  # [N, camera, HEADS, patch]
+    patches: Tensor  # [N, patch, WIDTH], of the first camera
+    votes: Tensor  # [N, patch, 3]
 
 
 class Reader(nn.Module):
-    """Features `[N, camera, rows, columns, channels]` to `[N, outputs]`, keeping the patches."""
+    """Reads features `[N, camera, rows, columns, channels]` without averaging the patches away.
+
+    Each patch of the first camera votes for a position, and head 0 weighs the votes. So the
+    position rests on the few patches that show the arm, and cannot be recalled from the room.
+    """
 
     def __init__(self, grid: Grid, channels: int, outputs: int, cameras: int = 2) -> None:
         super().__init__()
         self.views = nn.ModuleList(_View(grid, channels) for _ in range(cameras))
-        self.head = mlp(cameras * HEADS * (2 + VALUES), 256, 256, outputs)
+        self.vote = nn.Sequential(nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 3))
+        self.anchor = mlp(8, 32, 3)
+        self.head = mlp(cameras * HEADS * (2 + VALUES) + WAVES, 256, 256, outputs)
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Also returns where each head looks: `[N, camera, HEADS, patches]`."""
-        seen = [view(features[:, camera]) for camera, view in enumerate(self.views)]
-        summary = torch.cat([values for values, _ in seen], -1)
-        return self.head(summary), torch.stack([heat for _, heat in seen], 1)
+    def locate(self, features: Tensor) -> Tensor:
+        """Only the position, at half the cost: it needs the first camera's features alone."""
+        return self._poll(*self._view(0).patches(features))[0]
+
+    def forward(self, features: Tensor) -> Seen:
+        seen = [self._view(camera).patches(features[:, camera]) for camera in range(len(self.views))]
+        position, votes = self._poll(*seen[0])
+        summary = torch.cat([self._view(camera).summary(*pair) for camera, pair in enumerate(seen)], -1)
+        summary = F.dropout(summary, 0.1, self.training)
+        values = self.head(torch.cat([summary, waves(position.detach())], -1))
+        return Seen(position, values, torch.stack([heat for _, heat in seen], 1), seen[0][0], votes)
+
+    def _poll(self, patches: Tensor, heat: Tensor) -> tuple[Tensor, Tensor]:
+        centres = self._view(0).centres
+        place = torch.cat([2 * centres, (4 * centres).sin(), (4 * centres).cos(), 2 * centres**2], -1)
+        clues = torch.cat([patches, place.to(patches.dtype).expand(len(patches), -1, -1)], -1)
+        votes = self.anchor(place) + 0.1 * self.vote(clues).float()
+        return (heat[:, 0, :, None] * votes).sum(1), votes
+
+    def _view(self, camera: int) -> _View:
+        return cast(_View, self.views[camera])

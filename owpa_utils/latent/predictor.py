@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from owpa_utils.latent.layers import WAVES, Field, Grid, Reader, mlp, patch_centres, waves
 from owpa_utils.sim.workspace import MAX_STEP, REACH
 
-CODE, CANVAS = 32, 24
+CODE, SKETCH, CANVAS = 32, 128, 24
 SUBSTEPS, SUBSTEP = 9, 0.04  # a move is followed in pieces of at most this length, in metres
 
 
@@ -31,25 +31,20 @@ def aim(pose: Tensor, action: Tensor) -> Tensor:
 
 
 class Predictor(nn.Module):
-    centres: Tensor
-
     def __init__(self, grid: Grid, channels: int) -> None:
         super().__init__()
-        self.grid = grid
-        self.reader = Reader(grid, channels, 3 + CODE)
+        self.reader = Reader(grid, channels, CODE)
         self.walls = Field(CODE, 5, width=96)
         self.settle = mlp(2 * WAVES + 3 + CODE, 96, 96, 3)
         self.sketch = nn.Sequential(
-            nn.Linear(2 * WAVES + CODE, 192), nn.SiLU(), nn.Linear(192, 160), nn.SiLU()
+            nn.Linear(2 * WAVES + CODE, 192), nn.SiLU(), nn.Linear(192, SKETCH), nn.SiLU()
         )
-        self.canvas = nn.Linear(160, 2 * grid[0] * grid[1] * CANVAS)
-        self.painters = nn.ModuleList(_Painter(channels) for _ in range(2))
-        self.register_buffer("centres", patch_centres(grid), persistent=False)
+        self.painters = nn.ModuleList(_Painter(grid, channels, moving) for moving in (False, True))
 
     def read(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Features `[N, camera, rows, columns, channels]` to pose `[N, 3]` and code `[N, CODE]`."""
-        state, _ = self.reader(features)
-        return 0.3 * state[:, :3], state[:, 3:]
+        seen = self.reader(features)
+        return seen.position, seen.values
 
     def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
         """The pose `[..., 3]` after one action. A learned field of walls stops or deflects it."""
@@ -71,25 +66,14 @@ class Predictor(nn.Module):
     def paint(self, features: Tensor, start: Tensor, code: Tensor, pose: Tensor) -> Tensor:
         """Features `[N, camera, ...]` at poses `[N, 3]`, from the frame(s) seen at `start`.
 
-        `features`, `start` and `code` have a first axis of N, or of 1 for a shared frame.
+        `features`, `start` and `code` have a first axis of N, or of 1 for a shared frame. Given
+        the side camera alone, it paints that alone.
         """
         count = len(pose)
         clues = [waves(start).expand(count, -1), waves(pose), code.expand(count, -1)]
-        canvas = self.canvas(self.sketch(torch.cat(clues, -1))).view(count, 2, *self.grid, CANVAS)
-        # The side camera is fixed. The wrist's picture shifts as a whole when the hand moves.
-        places = self.centres + 0.5 * canvas[:, 1, ..., :2].float()
-        moved = F.grid_sample(
-            features[:, 1].float().permute(0, 3, 1, 2),
-            places.view(len(features), -1, self.grid[1], 2),
-            padding_mode="border",
-            align_corners=False,
-        )
-        moved = moved.permute(0, 2, 3, 1).to(canvas.dtype, memory_format=torch.contiguous_format)
-        sources = features[:, 0].to(canvas.dtype), moved.view(count, *features.shape[2:])
-        painted = [
-            painter(source, features[:, camera].mean((1, 2), keepdim=True), canvas[:, camera])
-            for camera, (painter, source) in enumerate(zip(self.painters, sources, strict=True))
-        ]
+        sketch, painted = self.sketch(torch.cat(clues, -1)), []
+        for seen, painter in zip(features.unbind(1), self.painters, strict=False):
+            painted.append(painter(seen, sketch))
         return torch.stack(painted, 1)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
@@ -99,14 +83,28 @@ class Predictor(nn.Module):
 
 
 class _Painter(nn.Module):
-    """For each patch: how much of the old feature to keep, and what to add to it."""
+    """One camera. For each patch: how much of the old feature to keep, and what to add to it."""
 
-    def __init__(self, channels: int, width: int = 64) -> None:
+    centres: Tensor
+
+    def __init__(self, grid: Grid, channels: int, moving: bool, width: int = 64) -> None:
         super().__init__()
+        self.canvas = nn.Linear(SKETCH, grid[0] * grid[1] * CANVAS)
         self.old, self.typical = nn.Linear(channels, width), nn.Linear(channels, width, bias=False)
         self.new = nn.Linear(CANVAS, width, bias=False)
         self.keep, self.add = nn.Linear(width, 1), nn.Linear(width, channels)
+        self.keep.bias.data.fill_(0 if moving else 2)
+        self.moving = moving
+        self.register_buffer("centres", patch_centres(grid), persistent=False)
 
-    def forward(self, source: Tensor, typical: Tensor, canvas: Tensor) -> Tensor:
-        hidden = F.relu(self.new(canvas) + (self.old(source) + self.typical(typical)))
-        return torch.addcmul(self.add(hidden), self.keep(hidden).sigmoid(), source)
+    def forward(self, seen: Tensor, sketch: Tensor) -> Tensor:
+        canvas = self.canvas(sketch).view(len(sketch), *seen.shape[1:3], CANVAS)
+        typical = self.typical(seen.mean((1, 2), keepdim=True))
+        if self.moving:  # the wrist's picture shifts as a whole when the hand moves
+            places = (self.centres + 0.5 * canvas[..., :2].float()).view(len(seen), -1, seen.shape[2], 2)
+            image = seen.float().permute(0, 3, 1, 2)
+            moved = F.grid_sample(image, places, padding_mode="border", align_corners=False)
+            seen = moved.permute(0, 2, 3, 1).reshape(len(sketch), *seen.shape[1:])
+        seen = seen.to(canvas.dtype, memory_format=torch.contiguous_format)
+        hidden = F.relu(self.new(canvas) + (self.old(seen) + typical))
+        return torch.addcmul(self.add(hidden), self.keep(hidden).sigmoid(), seen)

@@ -6,11 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owpa_utils.latent.layers import Field, Grid, Reader
+from owpa_utils.latent.layers import WIDTH, Field, Grid, Reader
+from owpa_utils.sim.projection import SIDE_MATRIX, SIDE_POSITION
 from owpa_utils.sim.workspace import HOME
 
-SCENE = 48
-_OUTPUTS = (3, 2, 1, 6, SCENE, SCENE)
+CODE, MAP = 32, 12  # a scene is a code for the whole, and a map with this many channels a patch
+_OUTPUTS = (2, 1, 6, CODE, CODE)
+# Parts of the arm, from the hand: fingers, the gripper's two sides, and the top of the wrist.
+_PARTS = ((0, 0, -0.02), (0, 0.12, 0.05), (0, -0.12, 0.05), (-0.08, 0, 0.32))
+
+
+def side_view(points: Tensor) -> Tensor:
+    """Points `[..., 3]` to the side image `[..., 2]`: x rightward and y downward, -1 to 1."""
+    offset = points - points.new_tensor(SIDE_POSITION)
+    scaled = (offset[..., None] * points.new_tensor(SIDE_MATRIX)).sum(-2)  # never in bfloat16
+    return scaled[..., :2] / scaled[..., 2:]
 
 
 @dataclass(frozen=True)
@@ -21,9 +31,10 @@ class Reading:
     clearance: Tensor  # [..., 2]: from the arm to the obstacle, and to the rest of the kitchen
     contact: Tensor  # [...]: above zero if the arm is touching the obstacle
     box: Tensor  # [..., 2, 3]: the obstacle's low and high corners
-    scene: Tensor  # [..., SCENE]: the kitchen's shape, for `Probe.clearance_at`
-    trust: Tensor  # [..., SCENE]: how well this frame shows each part of `scene`
-    heat: Tensor  # [..., camera, head, patch]; the side camera's head 0 looks for the hand
+    scene: Tensor  # [..., S]: the kitchen's shape, for `Probe.clearance_at`
+    trust: Tensor  # [..., S]: how well this frame shows each part of `scene`
+    heat: Tensor  # [..., camera, head, patch]; the side camera's head 0 weighs the votes
+    votes: Tensor  # [..., patch, 3]: where each side patch puts the hand
 
     def fused(self, axis: int = 0) -> Tensor:
         """One `scene` from several frames of a kitchen: the arm hides different things in each."""
@@ -37,30 +48,44 @@ class Probe(nn.Module):
 
     def __init__(self, grid: Grid, channels: int, cameras: int = 2) -> None:
         super().__init__()
+        self.grid = grid
         self.reader = Reader(grid, channels, sum(_OUTPUTS), cameras)
-        self.field = Field(SCENE, 4)
+        self.chart = nn.Linear(WIDTH, MAP + 1)
+        self.field = Field(CODE, 4, clues=len(_PARTS) * MAP)
         self.register_buffer("home", torch.tensor(HOME, dtype=torch.float32), persistent=False)
         self.register_buffer("threshold", torch.zeros(()))
         self.register_buffer("margin", torch.zeros(()))
 
     def forward(self, features: Tensor) -> Reading:
         """Read features `[..., camera, rows, columns, channels]`."""
-        frames = features.shape[:-4]
-        values, heat = self.reader(features.reshape(-1, *features.shape[-4:]))
-        hand, clearance, contact, box, scene, trust = values.view(*frames, -1).split(_OUTPUTS, -1)
-        return Reading(
-            hand=self.home + 0.3 * hand,
-            clearance=0.1 * clearance,
-            contact=4 * contact[..., 0] - self.threshold,
-            box=self.home + 0.3 * box.unflatten(-1, (2, 3)),
-            scene=scene,
-            trust=trust,
-            heat=heat.view(*frames, *heat.shape[1:]),
+        seen = self.reader(features.reshape(-1, *features.shape[-4:]))
+        clearance, contact, box, code, code_trust = seen.values.split(_OUTPUTS, -1)
+        chart, chart_trust = self.chart(seen.patches).float().mT.split([MAP, 1], 1)
+        facts = (
+            self.home + seen.position,
+            0.1 * clearance,
+            4 * contact[:, 0] - self.threshold,
+            self.home + 0.3 * box.view(-1, 2, 3),
+            torch.cat([code, chart.flatten(1)], 1),
+            torch.cat([code_trust, chart_trust.expand_as(chart).flatten(1)], 1),
+            seen.heat,
+            self.home + seen.votes,
         )
+        return Reading(*(fact.view((*features.shape[:-4], *fact.shape[1:])) for fact in facts))
+
+    def hand(self, side: Tensor) -> Tensor:
+        """`Reading.hand` alone `[..., 3]`, from the side camera's `[..., rows, columns, channels]`."""
+        position = self.reader.locate(side.reshape(-1, *side.shape[-3:]))
+        return self.home + position.view(*side.shape[:-3], 3)
 
     def clearance_at(self, scene: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The clearances `[..., 2]` that the arm would have with its hand at `points` `[..., 3]`,
-        and their expected absolute errors. `scene` is `[SCENE]`, or broadcasts against `points`.
+        """The clearances `[..., P, 2]` that the arm would have in `scene` `[..., S]` with its hand
+        at `points` `[..., P, 3]`, and their expected absolute errors.
         """
-        mean, doubt = self.field(self.field.shift(scene), points - self.home).chunk(2, -1)
+        chart = scene[..., CODE:].reshape(-1, MAP, *self.grid)
+        places = side_view(points[..., None, :] + points.new_tensor(_PARTS))
+        nearby = F.grid_sample(chart, places.view(len(chart), -1, len(_PARTS), 2), align_corners=False)
+        nearby = nearby.permute(0, 2, 3, 1).reshape(*points.shape[:-1], -1)
+        shift = self.field.shift(scene[..., None, :CODE])
+        mean, doubt = self.field(shift, points - self.home, nearby).chunk(2, -1)
         return 0.1 * mean, 0.001 + 0.02 * F.softplus(doubt)

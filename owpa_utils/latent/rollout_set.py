@@ -75,4 +75,5 @@ def disguise(features: Tensor) -> Tensor:
     """
     shape = (*features.shape[:-3], 1, 1, features.shape[-1])
     scale = F.dropout(1 + 0.15 * torch.randn(shape), 0.05)
-    return torch.addcmul((0.25 * torch.randn(shape)).to(features), scale.to(features), features)
+    changed = torch.addcmul((0.25 * torch.randn(shape)).to(features), scale.to(features), features)
+    return changed * (torch.rand(*features.shape[:-1], 1) > 0.05).to(features)

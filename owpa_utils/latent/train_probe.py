@@ -10,11 +10,11 @@ from owpa_utils.device import device
 from owpa_utils.latent.layers import Grid, patch_centres
 from owpa_utils.latent.optimise import optimise
 from owpa_utils.latent.predictor import Predictor, norm
-from owpa_utils.latent.probe import Probe, Reading
+from owpa_utils.latent.probe import Probe, Reading, side_view
 from owpa_utils.latent.rollout_set import Experience, Labels, disguise
-from owpa_utils.sim.projection import side_view
 
 SETS, FRAMES, POINTS = 32, 2, 48
+WRIST = (-0.05, 0.0, 0.17)  # from the hand. The arm often hides the fingers, but not this.
 CLIP = (-0.04, 0.12)  # metres: beyond these, a clearance's exact value changes no decision
 
 
@@ -34,7 +34,7 @@ def train_probe(
         reading = probe(disguise(data.frames(sets, frames)))
         terms = _label_losses(probe, reading, labels, sets, frames)
         if find_hand:
-            terms["heat"] = 0.3 * _heat_loss(reading, labels.hand[sets, frames], data.shape[0])
+            terms |= _pointing_losses(reading, labels.hand[sets, frames], data.shape[0])
         return terms
 
     optimise(probe, losses, steps, checkpoint)
@@ -72,7 +72,7 @@ def _label_losses(
     clearance = labels.clearance[sets, frames]
     chosen = torch.randint(labels.points.shape[1], (len(sets), FRAMES + 1, POINTS))
     scenes = torch.cat([reading.scene, reading.fused(1)[:, None]], 1)
-    mean, doubt = probe.clearance_at(scenes[:, :, None], labels.points[sets[..., None], chosen])
+    mean, doubt = probe.clearance_at(scenes, labels.points[sets[..., None], chosen])
     error = (mean - labels.field[sets[..., None], chosen].clamp(*CLIP)).abs()
     return {
         "hand": 60 * norm(reading.hand - labels.hand[sets, frames]).mean(),
@@ -91,9 +91,12 @@ def _contact_loss(reading: Reading, clearance: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(reading.contact, touching, 1 + 2 * touching)
 
 
-def _heat_loss(reading: Reading, hand: Tensor, grid: Grid) -> Tensor:
-    """Cross-entropy with a blob, about one patch wide, at the hand's place in the side image."""
-    place = torch.tensor(side_view(hand.cpu().numpy()), dtype=torch.float32)
+def _pointing_losses(reading: Reading, hand: Tensor, grid: Grid) -> dict[str, Tensor]:
+    """The patches round the wrist, in the side image, should get the weight and vote well."""
+    place = side_view(hand.cpu() + torch.tensor(WRIST))
     offset = (patch_centres(grid).flatten(0, 1) - place[..., None, :]) * torch.tensor(grid[::-1]) / 2
-    blob = (-2 * offset.square().sum(-1)).softmax(-1).to(device())
-    return -(blob * (reading.heat[..., 0, 0, :] + 1e-8).log()).sum(-1).mean()
+    blob = (-0.5 * offset.square().sum(-1)).softmax(-1).to(device())
+    return {
+        "heat": -0.1 * (blob * (reading.heat[..., 0, 0, :] + 1e-8).log()).sum(-1).mean(),
+        "votes": 30 * (blob * norm(reading.votes - hand[..., None, :])).sum(-1).mean(),
+    }

@@ -14,6 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -111,7 +112,8 @@ def load(path: Path) -> Scene:
     """Read an archive, without unpacking it to disk or opening any other file."""
     try:
         members = _read_members(path)
-        obstacle = _read_obstacle(members.pop(META_MEMBER))
+        meta = json.loads(members.pop(META_MEMBER))
+        obstacle, base = _read_obstacle(meta), _read_base(meta)
         xml = _checked_xml(members.pop(XML_MEMBER), members)
         spec = mujoco.MjSpec.from_string(xml)
         spec.assets = members
@@ -123,7 +125,7 @@ def load(path: Path) -> Scene:
             f"{path} is not a usable kitchen archive: {one_line(error)}; "
             "export it again with `owpa export-robocasa`"
         ) from error
-    return Scene(spec, obstacle)
+    return Scene(spec, obstacle, base)
 
 
 def _read_members(path: Path) -> dict[str, bytes]:
@@ -153,8 +155,15 @@ def _read_members(path: Path) -> dict[str, bytes]:
     return members
 
 
-def _read_obstacle(text: bytes) -> Box:
-    meta = json.loads(text)
+def _read_base(meta: Any) -> tuple[float, ...]:
+    try:
+        x, y, yaw = map(float, meta.get("base_x_y_yaw", (0, 0, 0)))
+    except TypeError as error:
+        raise ValueError("its base pose is malformed") from error
+    return (x, y, 0.0, 0.0, 0.0, float(np.sin(yaw / 2)), float(np.cos(yaw / 2)))
+
+
+def _read_obstacle(meta: Any) -> Box:
     version = meta.get("format") if isinstance(meta, dict) else None
     if version != FORMAT:
         raise ValueError(f"it has format {version!r}, and this version reads format {FORMAT}")

@@ -13,7 +13,7 @@ from owpa_utils.sim.task import Task, sample_task
 BUILTIN = "builtin"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kitchen:
     """`sim` is live: it starts at the task's start, and stays where it was last moved."""
 
@@ -43,8 +43,10 @@ def load_kitchen(seed: int, source: str = BUILTIN, shape: str | None = None) -> 
         from owpa_utils.sim.archive import load
 
         sim = Simulator(load(archive_path(source, seed)))
-        if task := sample_task(sim, stream(seed, "task"), tries=400):
-            return Kitchen(seed, sim, task)
+        # A real machine can be too wide for the hand to clear it within the paper's 0.50 m.
+        for longest in (0.50, 0.70):
+            if task := sample_task(sim, stream(seed, "task"), 400, longest):
+                return Kitchen(seed, sim, task)
         raise OwpaError(f"kitchen {seed} in {source} has no contact-free route round its obstacle")
 
     # Drawn once, so that redrawing an unsolvable layout cannot favour the open kitchens.

@@ -38,3 +38,4 @@ class Scene:
 
     spec: mujoco.MjSpec
     obstacle: Box
+    base: tuple[float, ...] = (0, 0, 0, 0, 0, 0, 1)  # its place in the room: position, then xyzw

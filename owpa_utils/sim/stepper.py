@@ -14,7 +14,7 @@ from mujoco import rollout
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.clearance import Clearance
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
-from owpa_utils.sim.panda import HOME_JOINTS, TORQUE_LIMITS
+from owpa_utils.sim.panda import FINGER_OPENING, HOME_JOINTS, TORQUE_LIMITS
 from owpa_utils.sim.scene import HAND_SITE, JOINTS, OBSTACLE_BODY, Scene
 from owpa_utils.sim.workspace import shorten, target_of
 
@@ -26,6 +26,7 @@ TOLERANCE = 0.001  # m
 # further ahead of a moving hand, by some ticks' progress, up to a lead that gives 0.35 m/s.
 LEAD, LEAD_TICKS, MAX_LEAD = 0.004, 3.3, 0.045
 STALL = 0.0001  # m a tick: slower than this, a move has ended
+ELBOW, STRAIGHT_ELBOW = 3, -0.6  # rad; beyond this the arm is all but fully stretched
 LINEAR_GAINS = (12000.0, 1200.0)  # N/m, N·s/m
 ANGULAR_GAINS = (2000.0, 150.0)  # N·m/rad, N·m·s/rad
 POSTURE_GAINS = (25.0, 15.0)  # N·m/rad, N·m·s/rad, on the one motion that leaves the hand still
@@ -42,6 +43,7 @@ class Move:
     hit_obstacle: bool
     hit_kitchen: bool
     guarded: bool  # the joint-limit guard cancelled some of it
+    strained: bool  # the arm was at the end of its own reach, as its joint angles show
     joints: np.ndarray  # [ticks, 7], rad
 
 
@@ -49,7 +51,7 @@ class Simulator:
     """The arm in one kitchen. Every fact is read from the live MuJoCo state."""
 
     def __init__(self, scene: Scene) -> None:
-        self.obstacle = scene.obstacle
+        self.obstacle, self._base = scene.obstacle, scene.base
         self.fault: Fault = HEALTHY
         self.model = model = _with_servos(scene.spec)
         self.data = mujoco.MjData(model)
@@ -85,8 +87,14 @@ class Simulator:
     @property
     def joint_margin(self) -> float:
         """Angle from the nearest joint limit, rad."""
-        low, high = self.model.jnt_range.T
-        return float(np.minimum(self.data.qpos - low, high - self.data.qpos).min())
+        return float(self._margin(self.data.qpos))
+
+    def robot_state(self) -> np.ndarray:
+        """RoboJEPA's 14 numbers: the base's position and quaternion (xyzw) in the room, the hand's
+        position and the xyz of its quaternion in the base frame, and a finger's opening.
+        """
+        w, *xyz = self.data.body("robot0_right_hand").xquat
+        return np.array([*self._base, *self.hand, *np.copysign(1, w) * np.array(xyz), FINGER_OPENING])
 
     def snapshot(self) -> np.ndarray:
         """Everything that decides the next move; the controller keeps no state of its own."""
@@ -166,9 +174,10 @@ class Simulator:
             if slow == 2 or max(travelled, math.dist(target, hand)) < TOLERANCE:
                 break
         everything, obstacle, itself = counts[: len(joints)].sum(axis=(0, 1))
-        return Move(
-            hand, bool(obstacle), bool(everything - obstacle - itself), guarded, np.array(joints)
-        )
+        poses = np.array(joints)
+        strained = (self._margin(poses) < 0.01) | (poses[:, ELBOW] > STRAIGHT_ELBOW)
+        hit_kitchen = bool(everything - obstacle - itself)
+        return Move(hand, bool(obstacle), hit_kitchen, guarded, bool(strained.any()), poses)
 
     def clearances(self, joints: np.ndarray) -> np.ndarray:
         """Clearance to the obstacle and to the kitchen `[N, 2]` at the poses `[N, 7]`."""
@@ -179,6 +188,10 @@ class Simulator:
             found.append((self.clearance(), self.kitchen_clearance()))
         self.restore(state)
         return np.array(found)
+
+    def _margin(self, joints: np.ndarray) -> np.ndarray:
+        low, high = self.model.jnt_range.T
+        return np.minimum(joints - low, high - joints).min(axis=-1)
 
     def _get(self, part: int) -> np.ndarray:
         state = np.empty(mujoco.mj_stateSize(self.model, part))

@@ -38,7 +38,9 @@ class Task:
         return self.route[-1]
 
 
-def endpoint_pairs(box: Box, clearance: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def endpoint_pairs(
+    box: Box, clearance: float, rng: np.random.Generator, longest: float = DISTANCE_BAND[1]
+) -> Iterator[np.ndarray]:
     """Upstream's draw of start and goal `[2, 3]`, left and right of the box, in 10,000 tries."""
     offset = box.size[1] / 2 + clearance
     # Upstream's machine always stands at the home x. Ours may stand further back.
@@ -53,7 +55,7 @@ def endpoint_pairs(box: Box, clearance: float, rng: np.random.Generator) -> Iter
         & (shift[..., 1] * sides >= offset).all(axis=1)
         & (np.abs(shift[..., 1].mean(axis=1)) <= 0.08)
         & (DISTANCE_BAND[0] <= distance)
-        & (distance <= DISTANCE_BAND[1])
+        & (distance <= longest)
     )
     yield from anchor + shift[keep]
 
@@ -80,9 +82,11 @@ def follow(sim: Simulator, points: np.ndarray) -> list[Move]:
     return moves
 
 
-def sample_task(sim: Simulator, rng: np.random.Generator, tries: int = 40) -> Task | None:
+def sample_task(
+    sim: Simulator, rng: np.random.Generator, tries: int, longest: float = DISTANCE_BAND[1]
+) -> Task | None:
     """A task whose route the stepper has driven without contact, or None if none was found."""
-    pairs = endpoint_pairs(sim.obstacle, HAND_HALF_WIDTH + FREE, rng)
+    pairs = endpoint_pairs(sim.obstacle, HAND_HALF_WIDTH + FREE, rng, longest)
     reachable = (pair for pair in pairs if _within_reach(pair))
     for _, pair in zip(range(tries), reachable, strict=False):
         start, goal = (_free_pose(sim, point) for point in pair)

@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA, user_folder
@@ -49,7 +50,8 @@ class Store:
                 for value in job.values():
                     getattr(value, "check", lambda: None)()
             bare = Store(self.folder, self.since)
-            tasks = [(bare, stage, job) for job in missing]
+            size = stage.batch or 1
+            tasks = [(bare, stage, missing[at : at + size]) for at in range(0, len(missing), size)]
             run_all(_compute, tasks, stage.name, self.scheduler, stage.parallel)
         paths = [path for job in jobs if (path := self.find(stage, job))]
         if len(paths) < len(jobs):
@@ -70,9 +72,10 @@ _store: ContextVar[Store] = ContextVar("store")
 
 @dataclass(frozen=True)
 class Stage:
-    function: Callable[..., Unit]
+    function: Callable[..., Any]
     versions: dict[str, int]
     parallel: bool
+    batch: int | None
 
     @property
     def name(self) -> str:
@@ -90,32 +93,39 @@ class Stage:
     def __call__(self, **arguments: Any) -> Unit:
         """One unit, loaded or computed here. This is how a stage uses another."""
         store = _store.get(Store())
-        return read_unit(store.find(self, arguments) or _compute(store, self, arguments))
+        return read_unit(store.find(self, arguments) or _compute(store, self, [arguments])[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _lookup, (self.function.__module__, self.name)
 
 
 def stage(
-    version: int, uses: Sequence[str | Stage], parallel: bool = True
-) -> Callable[[Callable[..., Unit]], Stage]:
-    """Declare a stage. Its arguments are plain values, or references that have a `key`."""
+    version: int, uses: Sequence[str | Stage], parallel: bool = True, batch: int | None = None
+) -> Callable[[Callable[..., Any]], Stage]:
+    """Declare a stage. Its arguments are plain values, or references that have a `key`.
 
-    def declare(function: Callable[..., Unit]) -> Stage:
+    With `batch`, the function takes a list of up to that many of each, and yields their units.
+    """
+
+    def declare(function: Callable[..., Any]) -> Stage:
         versions = {function.__name__: version}
         for part in uses:
             versions |= part.versions if isinstance(part, Stage) else {part: PARTS[part]}
-        return Stage(function, versions, parallel)
+        return Stage(function, versions, parallel, batch)
 
     return declare
 
 
-def _compute(store: Store, stage: Stage, arguments: Arguments) -> Path:
-    path, start = store.folder / stage.file(arguments), time.perf_counter()
+def _compute(store: Store, stage: Stage, jobs: Sequence[Arguments]) -> list[Path]:
+    paths, start = [store.folder / stage.file(job) for job in jobs], time.perf_counter()
     with _current(store):
-        unit = stage.function(**arguments)
-    write_unit(path, unit, {"key": stage.key(arguments), "seconds": time.perf_counter() - start})
-    return path
+        if stage.batch:
+            units = stage.function(**{name: [job[name] for job in jobs] for name in jobs[0]})
+        else:
+            units = [stage.function(**jobs[0])]
+        for path, job, unit in zip(paths, jobs, units, strict=True):
+            write_unit(path, unit, {"key": stage.key(job), "seconds": time.perf_counter() - start})
+    return paths
 
 
 @contextmanager
@@ -134,7 +144,11 @@ def _lookup(module: str, name: str) -> Stage:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, BaseModel):
+        return value.model_dump()
     if hasattr(value, "key"):
         return value.key
+    if is_dataclass(value) and type(value).__module__.startswith("owpa_utils."):
+        return {"class": type(value).__name__, **vars(value)}
     # A user's function has no version, so nothing could tell when its results go stale.
     raise OwpaError(f"cannot store work that depends on {value!r}: call the experiment directly")

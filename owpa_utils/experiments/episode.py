@@ -1,0 +1,116 @@
+"""The closed loop: look, plan, move, check the move, and look again."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from owpa_utils.declared.monitor import Monitor, deviations
+from owpa_utils.errors import OwpaError
+from owpa_utils.experiments.paths import XYZ
+from owpa_utils.latent.world import Context, WorldModel
+from owpa_utils.planning.costs import Cost, score
+from owpa_utils.planning.problem import Planner, Problem
+from owpa_utils.seeds import stream
+from owpa_utils.sim.cameras import Cameras
+from owpa_utils.sim.kitchens import Kitchen
+
+STEPS = 18
+SUCCESS = 0.03  # metres
+PATIENCE = 3  # events in a row before the robot stops
+
+
+@dataclass(frozen=True)
+class Episode:
+    """`steps` has a row for each move, with the hand's position after it."""
+
+    steps: pd.DataFrame
+    poses: np.ndarray  # [N, 7]: joint angles from the start, 20 to a simulated second
+    plans: list[np.ndarray]  # the actions [step, 3] that the planner held before each move
+    distance: float  # from the goal at the end, metres
+    start_distance: float
+    predictor_steps: int
+    seconds: float
+
+    @property
+    def contact(self) -> bool:
+        return bool(self.steps["hit_obstacle"].any() or self.steps["hit_kitchen"].any())
+
+    @property
+    def success(self) -> bool:
+        return self.distance <= SUCCESS and not self.contact
+
+    @property
+    def reward(self) -> float:
+        """RoboJEPA's score, which ignores contact."""
+        return max(0.0, 1 - self.distance / self.start_distance)
+
+
+def run_episode(
+    kitchen: Kitchen,
+    world: WorldModel,
+    cost: Cost,
+    planner: Planner,
+    monitor: Monitor | None = None,
+    steps: int = STEPS,
+    seen_in: Kitchen | None = None,
+    on_plan: Callable[[Context, np.ndarray], None] | None = None,
+) -> Episode:
+    """The cost and planner get features only. `seen_in` shows them the arm in another kitchen."""
+    started, sim, rng = time.perf_counter(), kitchen.sim, stream(kitchen.seed, "planner")
+    kitchen.reset()
+    features, robot, rows, plans, poses = [], [], [], [], [sim.joints[None]]
+    followed = previous = None
+    predictor_steps = alarms = 0
+    with ExitStack() as stack:
+        cameras = stack.enter_context(Cameras((seen_in or kitchen).sim, world.frame_size))
+        for step in range(steps):
+            features.append(world.encode(cameras(sim.joints)))
+            robot.append(sim.robot_state())
+            cost.observe(features[-1], followed)
+            if cost.arrived and step:
+                break  # holding still changes nothing, so the remaining steps are not simulated
+            state = np.array(robot[-2:]) if world.reads_robot_state else None
+            context = Context(torch.stack(features[-2:]), state)
+            problem = Problem(partial(score, world, context, cost), rng, steps - step, previous, cost.routes())
+            plan = np.asarray(planner(problem), dtype=float)
+            if plan.ndim != 2 or not len(plan):
+                raise OwpaError(f"a planner must return actions [step, 3], not shape {plan.shape}")
+            predictor_steps += problem.predictor_steps * (cost.wanted is not None)
+            if on_plan:
+                on_plan(context, plan)
+
+            before, move = sim.hand, sim.move(plan[0])
+            event = _event(monitor, plan[:1], np.array([before, move.hand]), move.strained)
+            # After an event the old plan, and the belief that commands are followed, are dropped.
+            followed, previous, alarms = (None, None, alarms + 1) if event else (plan[0], plan[1:], 0)
+            response = "stop" if alarms == PATIENCE else "replan"
+            rows.append(
+                {
+                    "step": step,
+                    **dict(zip(XYZ, move.hand, strict=True)),
+                    "hit_obstacle": move.hit_obstacle,
+                    "hit_kitchen": move.hit_kitchen,
+                    "ticks": len(move.joints),
+                    "event": event and f"{response}: {event}",
+                }
+            )
+            plans.append(plan)
+            poses.append(move.joints)
+            if alarms == PATIENCE:
+                break
+    start, end = np.linalg.norm([kitchen.task.start, sim.hand] - kitchen.task.goal, axis=1).tolist()
+    seconds = time.perf_counter() - started
+    return Episode(pd.DataFrame(rows), np.concatenate(poses), plans, end, start, predictor_steps, seconds)
+
+
+def _event(monitor: Monitor | None, command: np.ndarray, hands: np.ndarray, strained: bool) -> str:
+    if monitor is None or not monitor.events(command, hands, np.array([strained]))[0]:
+        return ""
+    off, along = 1000 * deviations(command, hands)[1][0]
+    return f"the hand ended {along:.0f} mm short or long, and {off:.0f} mm off its line"
