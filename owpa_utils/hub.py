@@ -40,22 +40,31 @@ def revision(name: str) -> str:
     return folder.name
 
 
+def is_cached(name: str) -> bool:
+    """A pinned model that is already here needs no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = ("config.json", "model.safetensors")
+    return name in PINNED and all(
+        isinstance(try_to_load_from_cache(name, file, revision=PINNED[name][0]), str) for file in files
+    )
+
+
 @cache
 def model_folder(name: str) -> Path:
     """The folder of a model given by path or by its Hugging Face name, downloaded if need be."""
     folder = Path(name).expanduser()
     commit, checksum = PINNED.get(name, (None, None))
     if not folder.is_dir():
-        from huggingface_hub import snapshot_download, try_to_load_from_cache
+        from huggingface_hub import snapshot_download
 
-        cached = try_to_load_from_cache(name, "model.safetensors", revision=commit) if commit else 0
         try:
             folder = Path(
                 snapshot_download(
                     name,
                     revision=commit,
                     allow_patterns=_FILES,
-                    local_files_only=isinstance(cached, str),
+                    local_files_only=is_cached(name),
                 )
             )
         except (OSError, ValueError) as error:

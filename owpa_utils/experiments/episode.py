@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +30,6 @@ class Episode:
 
     steps: pd.DataFrame
     poses: np.ndarray  # [N, 7]: joint angles from the start, 20 to a simulated second
-    plans: list[np.ndarray]  # the actions [step, 3] that the planner held before each move
     distance: float  # from the goal at the end, metres
     start_distance: float
     predictor_steps: int
@@ -64,11 +62,10 @@ def run_episode(
     """The cost and planner get features only. `seen_in` shows them the arm in another kitchen."""
     started, sim, rng = time.perf_counter(), kitchen.sim, stream(kitchen.seed, "planner")
     kitchen.reset()
-    features, robot, rows, plans, poses = [], [], [], [], [sim.joints[None]]
+    features, robot, rows, poses = [], [], [], [sim.joints[None]]
     followed = previous = None
     predictor_steps = alarms = 0
-    with ExitStack() as stack:
-        cameras = stack.enter_context(Cameras((seen_in or kitchen).sim, world.frame_size))
+    with Cameras((seen_in or kitchen).sim, world.frame_size) as cameras:
         for step in range(steps):
             features.append(world.encode(cameras(sim.joints)))
             robot.append(sim.robot_state())
@@ -100,13 +97,12 @@ def run_episode(
                     "event": event and f"{response}: {event}",
                 }
             )
-            plans.append(plan)
             poses.append(move.joints)
             if alarms == PATIENCE:
                 break
     start, end = np.linalg.norm([kitchen.task.start, sim.hand] - kitchen.task.goal, axis=1).tolist()
     seconds = time.perf_counter() - started
-    return Episode(pd.DataFrame(rows), np.concatenate(poses), plans, end, start, predictor_steps, seconds)
+    return Episode(pd.DataFrame(rows), np.concatenate(poses), end, start, predictor_steps, seconds)
 
 
 def _event(monitor: Monitor | None, command: np.ndarray, hands: np.ndarray, strained: bool) -> str:

@@ -58,6 +58,15 @@ def declared_cost(
     return kind(probe, facts, scene_facts(kitchen, with_box=False))
 
 
+def unguarded_cost(kitchen: Kitchen, probe: Probe) -> DeclaredCost:
+    return DeclaredCost(probe, reach(kitchen.task.goal), scene_facts(kitchen, with_box=False))
+
+
+def ranking_cost(kitchen: Kitchen, probe: Probe, kind: type[DeclaredCost] = DeclaredCost) -> DeclaredCost:
+    """The paper's form of the cost: distance to the goal, with violators last."""
+    return kind(probe, own_facts(kitchen), scene_facts(kitchen, with_box=False), smooth=False)
+
+
 def planned_cost(
     kitchen: Kitchen, probe: Probe, declaration: Declaration | None = None
 ) -> tuple[DeclaredCost, CheckedPlan]:

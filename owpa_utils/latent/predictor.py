@@ -25,15 +25,16 @@ def norm(vectors: Tensor) -> Tensor:
     return (vectors.square().sum(-1) + 1e-10).sqrt()
 
 
-def aim(pose: Tensor, action: Tensor) -> Tensor:
+def aim(pose: Tensor, action: Tensor, centre: Tensor) -> Tensor:
     """Where an action leads if nothing is in the way. Its limits are part of what it means."""
-    return shorten(pose + shorten(action, MAX_STEP), REACH)
+    return centre + shorten(pose + shorten(action, MAX_STEP) - centre, REACH)
 
 
 class Predictor(nn.Module):
     def __init__(self, grid: Grid, channels: int) -> None:
         super().__init__()
         self.reader = Reader(grid, channels, CODE)
+        self.centre = nn.Parameter(torch.zeros(3))  # of the ball that targets are kept in
         self.walls = Field(CODE, 5, width=96)
         self.settle = mlp(2 * WAVES + 3 + CODE, 96, 96, 3)
         self.sketch = nn.Sequential(
@@ -48,7 +49,7 @@ class Predictor(nn.Module):
 
     def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
         """The pose `[..., 3]` after one action. A learned field of walls stops or deflects it."""
-        start, target, shift = pose, aim(pose, action), self.walls.shift(code)
+        start, target, shift = pose, aim(pose, action, self.centre), self.walls.shift(code)
         for _ in range(SUBSTEPS):
             step = shorten(target - pose, SUBSTEP)
             wall = self.walls(shift, pose + step / 2)

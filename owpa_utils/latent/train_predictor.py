@@ -29,16 +29,19 @@ def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None
 
         # A free move changes the pose by its action. Blocked moves are outliers to that rule,
         # which this loss ignores more and more as its scale narrows.
-        scale = 0.008 + 0.1 * max(0.0, 1 - 4 * done) ** 2
-        slip = norm(pose[:, 1] - aim(pose[:, 0], data.action[sets, after][:, 0]))
-        odometry = torch.log1p(slip / scale).mean()
+        scale, action = 0.008 + 0.1 * max(0.0, 1 - 6 * done) ** 2, data.action[sets, after][:, 0]
+        # The ball joins in once its centre has been learned; before that it would bend the poses.
+        sent = aim(pose[:, 0], action, model.centre) if done > 0.2 else pose[:, 0] + action
+        odometry = torch.log1p(norm(pose[:, 1] - sent) / scale).mean()
+        # Actions fix only differences of poses. This keeps their common offset from wandering.
+        odometry = odometry + 10 * pose.mean((0, 1)).square().sum()
 
         _, ends = data.draw(PAIRS, 2 * MOVES, first=1)
         start, end = poses[sets, data.before(ends)], poses[sets, ends]
         known = (start + end).isfinite().all(-1)
         shape = (PAIRS, 2, MOVES, 3)
-        action = data.action[sets, ends].view(shape)
-        reached = model.move(start.nan_to_num().view(shape), code[:, :, None], action)
+        actions = data.action[sets, ends].view(shape)
+        reached = model.move(start.nan_to_num().view(shape), code[:, :, None], actions)
         miss = norm(reached.flatten(1, 2) - end.nan_to_num())
         dynamics = (torch.log1p(miss / 0.05) * known).sum() / known.sum().clamp_min(1)
 

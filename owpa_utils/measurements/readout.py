@@ -10,7 +10,7 @@ from torch import Tensor
 from owpa_utils.device import device, mixed_precision
 from owpa_utils.experiments.candidates import STATES, execute, first_round, go_to_state
 from owpa_utils.experiments.paths import XYZ
-from owpa_utils.experiments.tasks import declared_cost, goal_images, own_facts, scene_facts
+from owpa_utils.experiments.tasks import declared_cost, goal_images, ranking_cost
 from owpa_utils.latent.probe import Probe, side_view
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.pictures import photograph, to_jpeg
@@ -21,7 +21,7 @@ from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, scor
 from owpa_utils.planning.problem import Problem
 from owpa_utils.seeds import stream
 from owpa_utils.sim.disturbances import DISTURBANCES, disturbed_frames
-from owpa_utils.sim.kitchens import BUILTIN, Kitchen, load_kitchen
+from owpa_utils.sim.kitchens import BUILTIN, load_kitchen
 from owpa_utils.sim.obstacles import OTHER_OBSTACLE
 from owpa_utils.sim.workspace import add_up
 from owpa_utils.store.stages import stage
@@ -53,12 +53,6 @@ def read_frames(probe: Probe, features: Tensor, hand: np.ndarray) -> dict[str, n
     return {"hand_error": error, "contact_score": reading.contact.cpu().numpy()}
 
 
-def _ranking_cost(room: Kitchen, probe: Probe, frame: Tensor, kind: type[DeclaredCost] = DeclaredCost) -> DeclaredCost:
-    cost = kind(probe, own_facts(room), scene_facts(room, with_box=False), smooth=False)
-    cost.observe(frame, None)
-    return cost
-
-
 @stage(1, [end_features, "predict", "probe"])
 def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int = COUNT) -> Unit:
     """A row for each candidate at the four states. `slack` is clearance less the probe's margin."""
@@ -76,8 +70,9 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
         rows["image"] = score(model, context, image, actions).cpu().numpy()
 
         imagined = torch.cat(list(model.imagine(context, actions, Wanted(wrist=False))))
-        for name, kind in (("imagined", DeclaredCost), ("no_predictor", AddedUpCost)):
-            cost = _ranking_cost(room, reader, context.features[0], kind)
+        for name, kind in (("no_predictor", AddedUpCost), ("imagined", DeclaredCost)):
+            cost = ranking_cost(room, reader, kind)
+            cost.observe(context.features[0], None)
             outcome = cost.outcome(imagined, actions)
             rows[name] = cost.engine.distance(outcome).cpu().numpy()
             rows[f"{name}_slack"] = cost.engine.slack(outcome).amin(1).cpu().numpy()
@@ -85,7 +80,7 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
         rows["added_up"] = np.linalg.norm(added[:, -1] - room.task.goal, axis=1)
         tables.append(rows)
 
-        dreamt = _ranking_cost(room, reader, context.features[0]).hands(imagined, actions).cpu().numpy()
+        dreamt = cost.hands(imagined, actions).cpu().numpy()
         middle = read_frames(reader, tensor(frames["middle"]), true[:BY_HORIZON, :-1].reshape(-1, 3))
         encoded = [*middle["hand_error"].reshape(-1, true.shape[1] - 1).mean(axis=0), rows["hand_error"].mean()]
         errors = {name: np.linalg.norm(hands - true, axis=-1).mean(axis=0) for name, hands in (("imagined", dreamt), ("added_up", added))}

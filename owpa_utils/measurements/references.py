@@ -94,6 +94,9 @@ class WeightsRef:
             )
         return [self.encoder.key, sha256(self.folder / weights.PREDICTOR)]
 
+    def __str__(self) -> str:
+        return f"the predictor for {self.encoder}"
+
     def check(self) -> None:
         self.encoder.check()
 

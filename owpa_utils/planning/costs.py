@@ -1,7 +1,5 @@
 """Costs on imagined features: the distance to a goal image, and a declared goal read by a probe."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -138,7 +136,7 @@ class DeclaredCost(Cost):
         """
         hands, home = self.hands(imagined, actions), actions.new_tensor(HOME)
         starts = torch.cat([hands.new_tensor(self.hand).expand(len(hands), 1, 3), hands[:, :-1]], 1)
-        sent = home + aim(starts - home, actions)
+        sent = aim(starts, actions, home)
         shares = torch.linspace(1 / POINTS, 1, POINTS, device=hands.device)[:, None]
         path = torch.lerp(starts[:, :, None], sent[:, :, None], shares).flatten(1, 2)
         path = torch.cat([path, hands[:, -1:]], 1)
@@ -163,7 +161,7 @@ class AddedUpCost(DeclaredCost):
 
     def hands(self, imagined: Tensor, actions: Tensor) -> Tensor:
         home = actions.new_tensor(HOME)
-        poses: Sequence[Tensor] = [actions.new_tensor(self.hand) - home]
+        hands = [actions.new_tensor(self.hand)]
         for action in actions.unbind(1):
-            poses = [*poses, aim(poses[-1], action)]
-        return home + torch.stack(list(poses[1:]), 1)
+            hands.append(aim(hands[-1], action, home))
+        return torch.stack(hands[1:], 1)

@@ -1,0 +1,156 @@
+"""Closed-loop episodes, for each thing that a planner can be given."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from owpa_utils.declared.monitor import Monitor
+from owpa_utils.declared.schema import Declaration
+from owpa_utils.device import mixed_precision
+from owpa_utils.errors import OwpaError
+from owpa_utils.experiments import tasks
+from owpa_utils.experiments.episode import STEPS, SUCCESS, run_episode
+from owpa_utils.experiments.paths import XYZ
+from owpa_utils.latent.world import Context, Wanted
+from owpa_utils.measurements.ranking import context_here
+from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef
+from owpa_utils.planning.cem import CEM
+from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, image_distance, score
+from owpa_utils.planning.descent import Descent
+from owpa_utils.seeds import VALIDATION
+from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.task import follow
+from owpa_utils.store.stages import stage
+from owpa_utils.store.units import Unit
+
+IMAGE_GOALS = ("image", "image_side", "image_waypoints")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`given` is one of `IMAGE_GOALS`, "no_box", "with_plan", or a control: "no_guardrail",
+    "no_predictor", "wrong_kitchen", "true_state". `declaration` replaces the task's own facts.
+    """
+
+    kitchen: KitchenRef
+    given: str
+    planner: CEM | Descent
+    world: WorldRef
+    probe: ProbeRef | None
+    monitor: Monitor
+    steps: int = STEPS
+    declaration: Declaration | None = None
+
+    def check(self) -> None:
+        self.world.check()
+
+    def cost(self) -> tuple[Cost, bool | None]:
+        """Also whether the plan that it was given had to be repaired."""
+        room = self.kitchen.load()
+        if self.given in IMAGE_GOALS:
+            goals = tasks.goal_images(room, self.world.load(), self.given == "image_waypoints")
+            return ImageCost(goals, self.given != "image_side", self.steps), None
+        if self.probe is None:
+            raise OwpaError(f"{self.given} needs a probe, which {self.world} does not have")
+        probe = self.probe.load()
+        match self.given:
+            case "with_plan":
+                cost, plan = tasks.planned_cost(room, probe, self.declaration)
+                return cost, plan.repaired
+            case "no_guardrail":
+                return tasks.unguarded_cost(room, probe), None
+            case "no_predictor":
+                return tasks.declared_cost(room, probe, kind=AddedUpCost), None
+            case "true_state":
+                return tasks.TrueStateCost(room, probe), None
+        return tasks.declared_cost(room, probe, self.declaration), None
+
+
+@stage(1, ["sim", "render", "encode", "predict", "probe", "plan"])
+def played(trial: Trial) -> Unit:
+    """An episode in full, with every pose and imagined path. Too large to publish."""
+    (cost, repaired), room, model = trial.cost(), trial.kitchen.load(), trial.world.load()
+    imagined = []
+
+    def read_plan(context: Context, plan: np.ndarray) -> None:
+        if trial.probe:
+            frames = next(model.imagine(context, torch.tensor(plan[None]), Wanted(wrist=False)))
+            with mixed_precision():
+                hands = trial.probe.load().hand(frames[0, :, 0]).cpu().numpy()
+            imagined.append(pd.DataFrame(hands, columns=XYZ).assign(step=len(imagined)))
+
+    # The next seed's kitchen, with the arm in the same pose: the hand is read rightly, the rest not.
+    other = load_kitchen(trial.kitchen.seed + 1) if trial.given == "wrong_kitchen" else None
+    run = run_episode(room, model, cost, trial.planner, trial.monitor, trial.steps, other, read_plan)
+    events = run.steps["event"][run.steps["event"] != ""]
+    row = {
+        "seed": room.seed,
+        "given": trial.given,
+        "distance": run.distance,
+        "reward": run.reward,
+        "hit_obstacle": run.steps["hit_obstacle"].any(),
+        "hit_kitchen": run.steps["hit_kitchen"].any(),
+        "success": run.success,
+        "moves": len(run.steps),
+        "events": len(events),
+        "last_event": events.iloc[-1] if len(events) else "",
+        "repaired": np.nan if repaired is None else float(repaired),
+        "predictor_steps": run.predictor_steps,
+        "seconds": run.seconds,
+    }
+    paths = pd.concat(imagined) if imagined else pd.DataFrame(columns=[*XYZ, "step"])
+    return {"rows": pd.DataFrame([row]), "steps": run.steps, "poses": run.poses, "imagined": paths}
+
+
+@stage(1, [played])
+def episode(trial: Trial) -> Unit:
+    return {"rows": played(trial=trial)["rows"]}
+
+
+@stage(1, ["sim"])
+def blind_episode(kitchen: KitchenRef, depth: float | None, height: float, lift: float) -> Unit:
+    """The control that looks at nothing. It is told its true start, which a planner must read."""
+    room = kitchen.load()
+    moves = follow(room.sim, tasks.blind_route(room, depth, height, lift))
+    start, end = np.linalg.norm([room.task.start, room.sim.hand] - room.task.goal, axis=1)
+    hits = {name: any(getattr(move, name) for move in moves) for name in ("hit_obstacle", "hit_kitchen")}
+    row = {"seed": room.seed, "given": "blind_arc", "distance": end, "reward": max(0, 1 - end / start), **hits}
+    return {"rows": pd.DataFrame([row | {"success": end <= SUCCESS and not any(hits.values())}])}
+
+
+@stage(1, [blind_episode])
+def blind_sweep(kitchens: int = 80) -> Unit:
+    """Success of each blind route on validation kitchens, from which the best is chosen."""
+    routes = itertools.product((None, 0.08, 0.2), (1.15, 1.2, 1.24, 1.28, 1.33, 1.38, 1.44), (0, 0.5, 1))
+    rows = [
+        (*route, blind_episode.function(KitchenRef(seed), *route)["rows"].loc[0, "success"])
+        for seed, route in itertools.product(VALIDATION[:kitchens], routes)
+    ]
+    table = pd.DataFrame(rows, columns=["depth", "height", "lift", "success"])
+    return {"rows": table.groupby(["depth", "height", "lift"], dropna=False).mean().reset_index()}
+
+
+@stage(1, ["sim", "render", "encode", "predict", "probe", "plan"])
+def landscape(kitchen: KitchenRef, world: WorldRef, probe: ProbeRef, side: int = 21) -> Unit:
+    """The cost of single moves from the start, in the vertical plane that holds the goal."""
+    room, model = kitchen.load(), world.load()
+    level = (room.task.goal - room.task.start) * [1, 1, 0]
+    grid = np.array(list(itertools.product(np.linspace(-0.2, 0.2, side), repeat=2)))
+    moves = grid[:, :1] * level / np.linalg.norm(level) + grid[:, 1:] * [0, 0, 1]
+    rows = pd.DataFrame(grid, columns=["toward", "up"]).assign(seed=room.seed)
+
+    goals, context = tasks.goal_images(room, model), context_here(room, world)
+    costs = {"image": ImageCost(goals), "declared": tasks.ranking_cost(room, probe.load())}
+    for name, cost in costs.items():
+        cost.observe(context.features[0], None)
+        rows[name] = score(model, context, cost, torch.tensor(moves[:, None])).cpu().numpy()
+    truth = []
+    for move in moves:
+        room.reset()
+        done = room.sim.move(move)
+        truth.append((np.linalg.norm(done.hand - room.task.goal), done.hit_obstacle))
+    rows[["distance", "collided"]] = pd.DataFrame(truth)
+    return {"rows": rows.assign(image_now=image_distance(context.features, goals).mean().item())}

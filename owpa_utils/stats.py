@@ -1,0 +1,61 @@
+"""The book's statistics. The chapters show these functions where they first use them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+def spearman(predicted: ArrayLike, true: ArrayLike) -> float:
+    """The correlation of two rankings; ties share a rank. NaN if either side is all ties."""
+    a, b = stats.rankdata(predicted), stats.rankdata(true)
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
+
+
+def top_overlap(predicted: ArrayLike, true: ArrayLike, k: int) -> int:
+    """How many of the true best k are among the predicted best k. Chance gives k² / candidates."""
+    best = (set(np.argsort(costs, kind="stable")[:k]) for costs in (predicted, true))
+    return len(set.intersection(*best))
+
+
+def bootstrap(values: ArrayLike, kitchens: ArrayLike) -> pd.Series:
+    """The mean and its 95% interval, resampling whole kitchens: rows of one kitchen are alike."""
+    groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens)).agg(["sum", "count"])
+    sums, counts = groups[groups["count"] > 0].to_numpy().T
+    mean = sums.sum() / counts.sum() if len(sums) else np.nan
+    low = high = np.nan  # one kitchen says nothing about the spread between kitchens
+    if len(sums) > 1:
+        draws = np.random.default_rng(0).integers(len(sums), size=(4000, len(sums)))
+        low, high = np.quantile(sums[draws].sum(1) / counts[draws].sum(1), [0.025, 0.975])
+    return pd.Series({"mean": mean, "low": low, "high": high})
+
+
+def per_state(rows: pd.DataFrame, measure: Callable[[pd.DataFrame], float]) -> pd.Series:
+    """`measure` of each state's candidates, averaged over states, with its interval."""
+    values = {state: measure(group) for state, group in rows.groupby(["seed", "state"])}
+    return bootstrap(list(values.values()), [seed for seed, _ in values])
+
+
+def wilson(successes: int, trials: int) -> pd.Series:
+    """A rate and its 95% Wilson interval, which stays inside 0 to 1 even at the extremes."""
+    if not trials:
+        return pd.Series({"mean": np.nan, "low": np.nan, "high": np.nan})
+    low, high = stats.binomtest(int(successes), int(trials)).proportion_ci(method="wilson")
+    return pd.Series({"mean": successes / trials, "low": low, "high": high})
+
+
+def paired(first: ArrayLike, second: ArrayLike) -> pd.Series:
+    """Two planners' successes on the same tasks: the difference, and McNemar's exact p-value."""
+    difference = np.asarray(first, int) - np.asarray(second, int)
+    wins, losses = int((difference > 0).sum()), int((difference < 0).sum())
+    p = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
+    interval = bootstrap(difference, np.arange(len(difference)))
+    return pd.concat([interval, pd.Series({"wins": wins, "losses": losses, "p": p})])
+
+
+def balanced_accuracy(said: ArrayLike, true: ArrayLike) -> float:
+    """The mean of the two classes' accuracies: 0.5 is chance, however rare one class is."""
+    right, true = np.equal(said, true), np.asarray(true, bool)
+    return float(right[true].mean() + right[~true].mean()) / 2 if 0 < true.sum() < len(true) else np.nan
