@@ -56,10 +56,7 @@ class Run:
         self.kitchens = [self.kitchen(seed) for seed in self.seeds]
         fresh, scheduler = self.parameters["fresh"], self.parameters["scheduler"]
         self.store = Store(since=time.time() if fresh else None, scheduler=scheduler or None)
-        for reference in (*self.kitchens, *(getattr(self, name) for name in needs)):
-            reference.key  # noqa: B018 - it refuses what is missing or mismatched
-        if "writer" in needs and self.writer.kind == "claude":
-            self.writer.check()
+        self.require(*needs)
         self.numbers: dict[str, Any] = {}
         self._claims: dict[str, dict[str, str]] = {}
         show.set_style()
@@ -67,6 +64,13 @@ class Run:
         show.note(f"Run with {used}.")
         if seen := [s for s in self.seeds if group_of(s) != "unseen"]:
             show.note(f"Seed {seen[0]} is a {group_of(seen[0])} kitchen: its results are not a fair test.")
+
+    def require(self, *needs: str) -> None:
+        """Refuse now, before any work, whatever is missing or mismatched."""
+        for reference in (*self.kitchens, *(getattr(self, name) for name in needs)):
+            _ = reference.key
+        if "writer" in self.parameters and self.writer.kind == "claude" and "writer" in needs:
+            self.writer.check()
 
     def kitchen(self, seed: int) -> KitchenRef:
         return KitchenRef(seed, self.parameters["kitchens"])

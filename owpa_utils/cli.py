@@ -74,7 +74,7 @@ def _bench(args: argparse.Namespace) -> None:
 
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(run_benchmarks(parse_seeds(args.seed), args.only, args.peer_python), indent=2)
+    text = json.dumps(run_benchmarks(parse_seeds(args.seed), args.only, args.peers), indent=2)
     print(text)
     if args.json:
         with replacing(args.json) as scratch:
@@ -143,8 +143,8 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", _bench, "time the stepper, a search round and the planner")
     bench.add_argument("--json", type=_path, metavar="FILE", help="also write the results here")
     bench.add_argument("--only", choices=("step", "round", "planner"), action="append")
-    bench.add_argument("--seed", default="200-219", help="kitchens to time on (default: 200-219)")
-    bench.add_argument("--peer-python", type=_path, metavar="PATH", help="has stable-worldmodel")
+    bench.add_argument("--seed", default="200-211", help="kitchens to time on (default: 200-211)")
+    bench.add_argument("--peers", type=_path, metavar="DIR", help="holds stable-worldmodel")
 
     doctor = command("doctor", _doctor, "check the renderer, device, models and writers")
     doctor.add_argument("--predictor", default="builtin", help="a folder of weights to test")

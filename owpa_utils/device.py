@@ -1,12 +1,16 @@
 """Which processor runs the networks, in which precision, and on how much at a time."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import torch
 
 from owpa_utils.errors import OwpaError
 
+_full = ContextVar("full_precision", default=False)
 CPU_BYTES = 2**25  # working memory of one chunk: more no longer fits a processor's cache
 
 
@@ -38,7 +42,18 @@ def fast_dtype() -> torch.dtype:
 
 
 def mixed_precision() -> torch.autocast:
-    return torch.autocast(device().type, torch.bfloat16, enabled=fast_dtype() == torch.bfloat16)
+    enabled = fast_dtype() == torch.bfloat16 and not _full.get()
+    return torch.autocast(device().type, torch.bfloat16, enabled=enabled)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Makes `mixed_precision` do nothing, to compare a result with its float32 value."""
+    token = _full.set(True)
+    try:
+        yield
+    finally:
+        _full.reset(token)
 
 
 def chunk_size(bytes_each: float) -> int:

@@ -74,7 +74,7 @@ def run_episode(
                 break  # holding still changes nothing, so the remaining steps are not simulated
             state = np.array(robot[-2:]) if world.reads_robot_state else None
             context = Context(torch.stack(features[-2:]), state)
-            problem = Problem(partial(score, world, context, cost), rng, steps - step, previous, cost.routes())
+            problem = Problem(partial(score, world, context, cost), rng, steps - step, previous, cost.routes(), step == 0)
             plan = np.asarray(planner(problem), dtype=float)
             if plan.ndim != 2 or not len(plan):
                 raise OwpaError(f"a planner must return actions [step, 3], not shape {plan.shape}")

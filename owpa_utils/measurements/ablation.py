@@ -1,6 +1,7 @@
 """Small probes, each trained on the same number of frames, that differ in one thing at a time."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,12 @@ class Variant:
         chosen = {"both": slice(0, 2), "side": slice(0, 1), "wrist": slice(1, 2)}[self.cameras]
         features = features[..., chosen, :, :, :]
         return features if self.readout == "patches" else features.mean((-3, -2), keepdim=True)
+
+
+def variant_for(record: dict[str, Any]) -> Variant:
+    """The small patch probe. It gets no more frames or steps than the probe with this record had."""
+    sets = min(Variant.sets, record["budget"]["kitchens"])
+    return Variant("patches", sets, sets=sets, steps=min(Variant.steps, record["budget"]["probe_steps"]))
 
 
 @stage(1, [training_frames, "probe"])

@@ -1,14 +1,18 @@
 """Closed-loop episodes, for each thing that a planner can be given."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import torch
 
 from owpa_utils.declared.monitor import Monitor
-from owpa_utils.declared.schema import Declaration
+from owpa_utils.declared.marking import mark
+from owpa_utils.declared.prompt import Request
+from owpa_utils.declared.schema import INSTRUCTION, Declaration, SceneFacts
+from owpa_utils.measurements.paths import tasks as task_rows
+from owpa_utils.measurements.writing import WriterRef, ask, read_answer
 from owpa_utils.device import mixed_precision
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments import tasks
@@ -23,10 +27,23 @@ from owpa_utils.planning.descent import Descent
 from owpa_utils.seeds import VALIDATION
 from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.task import follow
-from owpa_utils.store.stages import stage
+from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
 IMAGE_GOALS = ("image", "image_side", "image_waypoints")
+IMAGE_PLANNER = Descent()
+
+
+def sweep_planners() -> list[CEM | Descent]:
+    """Each search at several sizes."""
+    return [
+        CEM(16, 4, 2, 1),
+        CEM(32, 5, 5, 3),
+        CEM(64, 8, 8, 5),
+        Descent(first_arcs=8, arcs=2, starts=1, first_iterations=2, iterations=1),
+        Descent(first_arcs=24, arcs=4, starts=1, first_iterations=5, iterations=2),
+        Descent(),
+    ]
 
 
 @dataclass(frozen=True)
@@ -108,6 +125,24 @@ def played(trial: Trial) -> Unit:
 @stage(1, [played])
 def episode(trial: Trial) -> Unit:
     return {"rows": played(trial=trial)["rows"]}
+
+
+def written_episodes(store: Store, writer: WriterRef, trials: list[Trial]) -> pd.DataFrame:
+    """The same trials on facts that the writer declares. If those cannot be used, nothing moves."""
+    about = store.table(task_rows, [{"kitchen": trial.kitchen} for trial in trials])
+    scenes = [SceneFacts.model_validate_json(text) for text in about["facts"]]
+    answers = map(read_answer, ask(store, writer, [Request(INSTRUCTION, scene) for scene in scenes]))
+    jobs, refused = [], []
+    for trial, scene, answer, distance in zip(trials, scenes, answers, about["distance"], strict=True):
+        marks = mark(answer, None, scene)
+        if marks["refused"] or not isinstance(answer, Declaration):
+            flags = dict.fromkeys(("hit_obstacle", "hit_kitchen", "success"), False)
+            why = f"stop: {marks['engine_refusal'] or 'the writer declared no task'}"
+            refused.append({"seed": trial.kitchen.seed, "distance": distance, "reward": 0.0, "last_event": why, **flags})
+        else:
+            jobs.append({"trial": replace(trial, declaration=answer)})
+    tables = [unit["rows"] for unit in store.units(episode, jobs)]
+    return pd.concat([*tables, *(pd.DataFrame([row]) for row in refused)], ignore_index=True)
 
 
 @stage(1, ["sim"])

@@ -1,6 +1,7 @@
 """First-round candidates: what they really do, and what the image distance makes of them."""
 
 import time
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,17 @@ def outcomes(room: Kitchen, run: Unit) -> pd.DataFrame:
             **dict(zip(XYZ, end.T, strict=True)),
         }
     )
+
+
+def executed_plan(kitchen: KitchenRef, plan: np.ndarray) -> dict[str, Any]:
+    """What happens when actions `[step, 3]` are executed from the start, without replanning."""
+    room = kitchen.load()
+    row = outcomes(room, execute(room.sim, plan[None])).iloc[0]
+    return {
+        "ends from the goal (cm)": 100 * row["distance"],
+        "touched the obstacle": row["collided"],
+        "touched anything else": row["hit_kitchen"],
+    }
 
 
 def context_here(room: Kitchen, world: WorldRef) -> Context:

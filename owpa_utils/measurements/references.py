@@ -149,8 +149,13 @@ class ProbeRef:
     folder: Path = DATA / "weights"
 
     @property
+    def record(self) -> dict[str, Any]:
+        """How it was trained and calibrated."""
+        return weights.read_record(self.folder / weights.PROBE)
+
+    @property
     def key(self) -> str:
-        weights.read_record(self.folder / weights.PROBE)
+        _ = self.record  # refuses a missing or damaged file
         return sha256(self.folder / weights.PROBE)
 
     def load(self) -> Probe:

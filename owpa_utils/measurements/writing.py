@@ -12,7 +12,7 @@ from owpa_utils.declared import claude_writer
 from owpa_utils.declared.prompt import RULES, Request, conversation
 from owpa_utils.declared.schema import Answer, Declaration, Refusal
 from owpa_utils.errors import OwpaError
-from owpa_utils.store.stages import stage
+from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
 
@@ -69,6 +69,11 @@ class RequestRef:
 def answers(request: list[RequestRef], writer: list[WriterRef]) -> Iterator[Unit]:
     for text in writer[0].load().write([ref.request for ref in request]):
         yield {"rows": pd.DataFrame({"text": [text]})}
+
+
+def ask(store: Store, writer: WriterRef, requests: Sequence[Request]) -> list[str]:
+    jobs = [{"request": RequestRef(request), "writer": writer} for request in requests]
+    return [unit["rows"].loc[0, "text"] for unit in store.units(answers, jobs)]
 
 
 def read_answer(text: str) -> Declaration | Refusal | None:

@@ -29,7 +29,7 @@ class CEM:
         mean, spread = np.zeros((horizon, 3)), np.full((horizon, 3), MAX_STEP)
         if problem.previous is not None:
             mean[: len(problem.previous)] = problem.previous[:horizon]
-        for _ in range(self.first_rounds if problem.previous is None else self.rounds):
+        for _ in range(self.first_rounds if problem.first else self.rounds):
             actions = propose(problem.rng, self.candidates, horizon, mean, spread)
             costs = problem.cost(actions)
             elite = actions[np.argsort(costs)[: self.elites]]

@@ -13,7 +13,7 @@ class Descent:
     """The defaults were chosen on validation kitchens."""
 
     horizon: int = 4
-    first_arcs: int = 48  # arcs tried at a fresh start
+    first_arcs: int = 48  # arcs tried at the first step
     arcs: int = 12  # and at each later step, beside the last plan
     starts: int = 3  # how many of the best are refined
     first_iterations: int = 10
@@ -22,21 +22,18 @@ class Descent:
     stride: float = 0.09  # the longest move executed before looking again
 
     def __call__(self, problem: Problem) -> np.ndarray:
-        fresh = problem.previous is None
+        fresh = problem.first
         paths = self._seeds(problem, self.first_arcs if fresh else self.arcs)
         costs = problem.cost(_actions(paths))
         best = np.argsort(costs)[: self.starts]
         iterations = self.first_iterations if fresh else self.iterations
         plan = _actions(self._refine(problem, paths[best], costs[best], iterations))
-        # Lengthen the stride when the steps that are left would not otherwise cover the route.
-        length = np.linalg.norm(plan, axis=1)
-        stride = max(self.stride, length.sum() / max(problem.steps_left - 4, 1))
-        return _first_stride(plan, stride)
+        return first_stride(plan, self.stride, problem.steps_left)
 
     def _seeds(self, problem: Problem, count: int) -> np.ndarray:
         """Waypoints `[N, horizon, 3]`, as offsets from the hand."""
         kept = [] if problem.previous is None else [np.cumsum(problem.previous, axis=0)]
-        known = [_with_legs(path, self.horizon) for path in (*problem.routes, *kept)]
+        known = [with_legs(path, self.horizon) for path in (*problem.routes, *kept)]
         if problem.routes:
             end = problem.routes[0][-1]
         else:
@@ -46,7 +43,7 @@ class Descent:
             ends += kept[0][-1] if kept and len(kept[0]) else 0
             lines = np.linspace(0, ends, 3, axis=1)[:, 1:]
             end = ends[problem.cost(_actions(lines)).argmin()]
-            known.append(_with_legs(end[None], self.horizon))
+            known.append(with_legs(end[None], self.horizon))
         return np.concatenate([known, arcs(end, count, self.horizon, problem.rng)])
 
     def _refine(
@@ -89,7 +86,7 @@ def _actions(paths: np.ndarray) -> np.ndarray:
     return shorten(np.diff(paths, axis=-2, prepend=0), MAX_STEP)
 
 
-def _with_legs(path: np.ndarray, count: int) -> np.ndarray:
+def with_legs(path: np.ndarray, count: int) -> np.ndarray:
     """The same route in `count` legs: the longest is halved, or the shortest merged into the next."""
     points = np.concatenate([np.zeros((1, 3)), path if len(path) else np.zeros((1, 3))])
     while len(points) != count + 1:
@@ -102,8 +99,10 @@ def _with_legs(path: np.ndarray, count: int) -> np.ndarray:
     return points[1:]
 
 
-def _first_stride(plan: np.ndarray, stride: float) -> np.ndarray:
+def first_stride(plan: np.ndarray, stride: float, steps_left: int) -> np.ndarray:
     """The plan, beginning with one useful move: short legs are merged, and a long one is cut."""
+    # The stride grows when the steps that are left would not otherwise cover the route.
+    stride = max(stride, np.linalg.norm(plan, axis=1).sum() / max(steps_left - 4, 1))
     while len(plan) > 1 and np.linalg.norm(plan[0]) < stride / 4:
         plan = np.concatenate([plan[:2].sum(axis=0, keepdims=True), plan[2:]])
     first = shorten(plan[:1], stride)

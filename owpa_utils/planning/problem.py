@@ -15,6 +15,7 @@ class Problem:
     steps_left: int
     previous: np.ndarray | None = None  # what is left of the last plan; None at a fresh start
     routes: list[np.ndarray] = field(default_factory=list)  # from `Cost.routes`
+    first: bool = True  # this is the episode's first step
     predictor_steps: int = 0
 
     def cost(self, actions: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from owpa_utils.seeds import parse_seeds
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Ten times the most that the book uses, or more.
-LIMITS = {"candidates": (4, 10_000), "samples": (1, 100), "episodes": (1, 2000), "reaches": (4, 400)}
+LIMITS = {"candidates": (4, 10_000), "samples": (1, 100), "episodes": (1, 2000), "reaches": (4, 400), "steps": (1, 200)}
 
 
 def chapters(folder: Path = NOTEBOOKS) -> dict[str, Path]:

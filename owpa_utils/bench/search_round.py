@@ -1,0 +1,66 @@
+"""One round of 1024 candidates × 5 steps: our scoring beside a plain loop over the same weights."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from owpa_utils.device import device, full_precision
+from owpa_utils.experiments.candidates import first_round
+from owpa_utils.experiments.tasks import declared_cost, goal_images
+from owpa_utils.latent.predictor import Predictor
+from owpa_utils.measurements.ranking import context_here
+from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef
+from owpa_utils.planning.costs import Cost, ImageCost, score
+from owpa_utils.stats import spearman
+
+BATCHES = (8, 32, 128)
+
+
+@torch.no_grad()
+def plain_round(predictor: Predictor, seen: Tensor, cost: Cost, actions: Tensor, batch: int) -> Tensor:
+    """The obvious way: in float32, every step's features for both cameras, and then the cost."""
+    with full_precision():
+        start, code = predictor.read(seen)
+        costs = []
+        for chunk in actions.split(batch):
+            pose, frames = start.expand(len(chunk), 3), []
+            for action in chunk.unbind(1):
+                pose = predictor.move(pose, code, action)
+                frames.append(predictor.paint(seen, start, code, pose))
+            costs.append(cost(torch.stack(frames, 1), chunk))
+    return torch.cat(costs)
+
+
+def _timed(work: Callable[[], Tensor], repeats: int) -> tuple[float, np.ndarray]:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        costs = work().cpu().numpy()
+        times.append(time.perf_counter() - started)
+    return min(times), costs
+
+
+def compare_rounds(seed: int, candidates: int = 1024) -> dict[str, float]:
+    """`round_speedup` is the smaller of the image cost's and the declared cost's."""
+    room, world = KitchenRef(seed).load(), WeightsRef().load()
+    costs = {"image": ImageCost(goal_images(room, world)), "declared": declared_cost(room, ProbeRef().load())}
+    context = context_here(room, WeightsRef())
+    actions = torch.tensor(first_round(seed, 0, candidates), dtype=torch.float32, device=device())
+    results = {}
+    for name, cost in costs.items():
+        cost.observe(context.features[0], None)
+        ours, our_costs = _timed(partial(score, world, context, cost, actions), 2)
+        runs = {b: _timed(partial(plain_round, world.predictor, context.features, cost, actions, b), 2) for b in BATCHES}
+        batch = min(runs, key=lambda b: runs[b][0])
+        results |= {
+            f"round_{name}_seconds": ours,
+            f"round_{name}_plain_seconds": runs[batch][0],
+            f"round_{name}_plain_batch": batch,
+            f"round_{name}_speedup": runs[batch][0] / ours,
+            f"round_{name}_spearman": spearman(our_costs, runs[batch][1]),
+        }
+    return results | {f"round_{key}": min(results[f"round_{name}_{key}"] for name in costs) for key in ("speedup", "spearman")}

@@ -1,0 +1,28 @@
+"""`owpa bench`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from owpa_utils.bench.peers import compare_planners, import_solvers
+from owpa_utils.bench.search_round import compare_rounds
+from owpa_utils.bench.stepper import compare_steppers
+from owpa_utils.locations import ROOT
+from owpa_utils.store.units import machine
+
+
+def run_benchmarks(seeds: list[int], only: list[str] | None, peers: Path | None) -> dict[str, Any]:
+    folder, chosen = peers or ROOT / ".venv-peers", only or ["step", "round", "planner"]
+    if not (only or peers or folder.is_dir()):
+        print("planner_speedup is left out: `make peers` installs its baseline", file=sys.stderr)
+        chosen.remove("planner")
+    if "planner" in chosen:
+        import_solvers(folder)
+    results: dict[str, Any] = {"machine": machine(), "seeds": seeds}
+    if "step" in chosen:
+        results |= compare_steppers(seeds)
+    if "round" in chosen:
+        results |= compare_rounds(seeds[0])
+    if "planner" in chosen:
+        results |= compare_planners(seeds, folder)
+    return results

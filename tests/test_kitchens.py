@@ -1,0 +1,89 @@
+import hashlib
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from owpa_utils.latent.probe import side_view
+from owpa_utils.sim.cameras import Cameras
+from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.obstacles import MACHINES, OTHER_OBSTACLE
+from owpa_utils.sim.task import follow
+from owpa_utils.sim.textures import TEXTURES
+
+SEEDS = [*range(500, 530), 10_000, 10_001, 90_000, 90_001, 2**32 - 1]
+
+
+@pytest.fixture(scope="module")
+def kitchens():
+    return [load_kitchen(seed) for seed in SEEDS]
+
+
+def test_every_task_has_a_free_route(kitchens):
+    for kitchen in kitchens:
+        task, box = kitchen.task, kitchen.sim.obstacle
+        assert 0.25 <= np.linalg.norm(task.goal - task.start) <= 0.5
+        assert (task.start[1] - box.centre[1]) * (task.goal[1] - box.centre[1]) < 0
+        assert np.linalg.norm(task.via - np.clip(task.via, box.low, box.high)) >= 0.1 - 1e-9
+        kitchen.reset()
+        moves = follow(kitchen.sim, task.route[1:])
+        assert not any(move.hit_obstacle or move.hit_kitchen for move in moves)
+        assert np.linalg.norm(kitchen.sim.hand - task.goal) < 0.002
+
+
+def test_the_straight_path_mostly_hits_and_both_routes_are_needed(kitchens):
+    hits = []
+    for kitchen in kitchens:
+        kitchen.reset()
+        hits.append(any(m.hit_obstacle for m in follow(kitchen.sim, kitchen.task.goal[None])))
+    assert np.mean(hits) >= 0.8
+    assert 0.25 < np.mean([kitchen.task.over for kitchen in kitchens]) < 0.75
+
+
+def test_groups_share_no_texture_or_shape():
+    for table in (TEXTURES, MACHINES):
+        for a, b in itertools.combinations(table.values(), 2):
+            assert not {*a, OTHER_OBSTACLE} & set(b)
+
+
+def python(code, **environment):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment)
+
+
+FRAME = """
+import hashlib
+from owpa_utils.sim.cameras import Cameras
+from owpa_utils.sim.kitchens import load_kitchen
+with Cameras(load_kitchen(3).sim, (168, 224)) as cameras:
+    print(hashlib.sha256(cameras()).hexdigest())
+"""
+
+
+def test_another_process_renders_the_same_pixels(kitchen):
+    with Cameras(kitchen.sim, (168, 224)) as cameras:
+        frames = cameras()
+    assert frames.std() > 10
+    assert python(FRAME, PYTHONHASHSEED="5").stdout.strip() == hashlib.sha256(frames).hexdigest()
+
+
+def test_without_a_renderer_the_error_says_what_to_install():
+    done = python(FRAME, MUJOCO_GL="disable")
+    assert "OwpaError: cannot render" in done.stderr
+    assert "apt install" in done.stderr
+
+
+def test_side_view_agrees_with_the_renderer(kitchen):
+    """Paint the fingers magenta, and find them in the frame."""
+    sim, model = kitchen.sim, kitchen.sim.model
+    for number in (1, 2):
+        model.geom(f"robot0_gripper0_right_finger{number}_visual").rgba = [1, 0, 1, 1]
+    assert sim.place(np.array([0.35, 0.3, 1.4]))
+    with Cameras(sim, (480, 640)) as cameras:
+        red, green, blue = np.moveaxis(cameras()[0].astype(int), -1, 0)
+    rows, columns = np.nonzero((green < 25) & (red > 60) & (abs(red - blue) < 30))
+    expected = (side_view(torch.tensor(sim.hand)).numpy() + 1) * [320, 240]
+    assert [np.median(columns), np.median(rows)] == pytest.approx(expected, abs=20)

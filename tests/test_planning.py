@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import nbformat
+import numpy as np
+import pytest
+import torch
+
+from owpa_utils.declared.monitor import Monitor
+from owpa_utils.device import full_precision
+from owpa_utils.experiments.episode import run_episode
+from owpa_utils.experiments.tasks import declared_cost
+from owpa_utils.latent.world import Context
+from owpa_utils.planning.cem import CEM
+from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, score
+from owpa_utils.planning.descent import Descent, arcs, first_stride, with_legs
+from owpa_utils.planning.problem import Problem
+from owpa_utils.planning.proposal import propose
+from owpa_utils.publishing.chapters import chapters
+from owpa_utils.sim.cameras import Cameras
+from owpa_utils.sim.faults import Fault
+from owpa_utils.sim.scene import Box
+
+TARGET = torch.tensor([0.1, -0.3, 0.05])
+MONITOR = Monitor((0.003, 0.003), (0.1, 0.1))
+
+
+def to_target(steps_left=18):
+    return Problem(lambda actions: (actions.sum(1) - TARGET).norm(dim=1), np.random.default_rng(0), steps_left)
+
+
+def test_the_first_round_has_robojepas_moments():
+    actions = propose(np.random.default_rng(0), 40_000).reshape(-1, 3)
+    assert actions.std(axis=0) == pytest.approx([0.087, 0.087, 0.122], abs=1e-3)
+    assert np.linalg.norm(actions, axis=1).mean() == pytest.approx(0.15, abs=1e-3)
+
+
+def test_cem_converges_and_spends_the_papers_budget():
+    problem = to_target()
+    assert CEM()(problem).sum(axis=0) == pytest.approx(TARGET.numpy(), abs=0.01)
+    assert problem.predictor_steps == 15 * 1024 * 5
+    late = replace(to_target(steps_left=2), previous=np.zeros((4, 3)), first=False)
+    assert CEM()(late).shape == (2, 3)
+    assert late.predictor_steps == 10 * 1024 * 2
+
+
+def test_the_primers_cem_is_the_packages():
+    cells = nbformat.read(chapters()["primer"], 4).cells
+    source = next(cell.source for cell in cells if cell.source.startswith("def cem("))
+    namespace = {"np": np, "propose": propose}
+    exec(source.partition("def plan_with")[0], namespace)
+    taught, _ = namespace["cem"](to_target().cost, np.random.default_rng(0))
+    assert np.array_equal(taught, CEM(256, 12, 10)(to_target()))
+
+
+def test_a_backward_pass_counts_as_two_steps():
+    problem = to_target()
+    _, gradient = problem.cost_and_gradient(np.zeros((2, 4, 3)))
+    assert problem.predictor_steps == 3 * 2 * 4
+    assert gradient[0, 0] == pytest.approx((-TARGET / TARGET.norm()).numpy())
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_descent_finds_the_target_whether_or_not_it_is_told_where(told):
+    problem = replace(to_target(), routes=[TARGET.numpy()[None]] if told else [])
+    assert Descent()(problem).sum(axis=0) == pytest.approx(TARGET.numpy(), abs=0.02)
+
+
+def test_paths_keep_their_ends():
+    rng, end = np.random.default_rng(0), TARGET.numpy()
+    assert np.allclose(arcs(end, 9, 4, rng)[:, -1], end)
+    for legs in (1, 4, 7):
+        path = rng.normal(0, 0.1, (legs, 3))
+        assert with_legs(path, 4).shape == (4, 3)
+        assert np.array_equal(with_legs(path, 4)[-1], path[-1])
+        cut = first_stride(path, 0.05, 100)
+        assert np.linalg.norm(cut[0]) <= 0.05 + 1e-9
+        assert np.allclose(cut.sum(axis=0), path.sum(axis=0))
+
+
+def test_image_distance_by_hand():
+    features = torch.tensor([[1.0, -3.0], [0.5, 0.5]]).view(2, 1, 1, 2)
+    assert image_distance(features, torch.zeros(2, 1, 1, 2)).tolist() == [2.0, 0.5]
+
+
+def test_the_gradient_through_probe_and_predictor_matches_finite_differences(kitchen, world, probe):
+    with Cameras(kitchen.sim, world.frame_size) as cameras:
+        context = Context(world.encode(cameras())[None])
+    cost = declared_cost(kitchen, probe)
+    cost.observe(context.features[0], None)
+    problem = Problem(lambda actions: score(world, context, cost, actions), None, 18)
+    actions = np.array([[[0.01, 0.02, 0.04], [-0.03, 0.0, 0.03]]])
+    nudges = 1e-3 * np.eye(6).reshape(6, 2, 3)
+    with full_precision():
+        gradient = problem.cost_and_gradient(actions)[1].ravel()
+        numeric = (problem.cost(actions + nudges) - problem.cost(actions - nudges)) / 2e-3
+    assert np.linalg.norm(gradient - numeric) < 0.1 * np.linalg.norm(numeric)
+
+
+def test_a_known_good_route_succeeds_and_the_straight_line_does_not(kitchen, world):
+    def follow(points):
+        aims = iter(points)
+        return lambda _: (next(aims) - kitchen.sim.hand)[None]
+
+    route = kitchen.task.route[[1, 2, 3, 4]]
+    good = run_episode(kitchen, world, Cost(), follow(route), MONITOR, steps=4)
+    assert good.success
+    assert good.reward > 0.99
+    bad = run_episode(kitchen, world, Cost(), follow(route[[-1] * 4]), MONITOR, steps=4)
+    assert bad.contact
+    assert not bad.success
+
+
+def test_a_stuck_robot_replans_then_stops_and_says_why(kitchen, world, probe):
+    kitchen.sim.fault = Fault("stuck")
+    cost = declared_cost(kitchen, probe, kind=AddedUpCost)
+    events = run_episode(kitchen, world, cost, Descent(), MONITOR).steps["event"]
+    assert [event.partition(":")[0] for event in events] == ["replan", "replan", "stop"]
+    assert "mm short" in events.iloc[-1]
+
+
+def test_the_planner_does_not_depend_on_simulator_or_robot_state(kitchen, world, probe, monkeypatch):
+    def hands():
+        run = run_episode(kitchen, world, declared_cost(kitchen, probe), Descent(), steps=2)
+        return run.steps[["x", "y", "z"]].to_numpy()
+
+    honest = hands()
+    monkeypatch.setattr(kitchen.sim, "robot_state", lambda: np.full(14, np.nan))
+    monkeypatch.setattr(kitchen.sim, "obstacle", Box(np.zeros(3), np.ones(3)))
+    monkeypatch.setattr(kitchen.sim, "clearance", lambda: np.nan)
+    monkeypatch.setattr(kitchen.sim, "kitchen_clearance", lambda: np.nan)
+    kitchen.task.route[:-1] = 5.0  # the start and the solution; only the goal is declared
+    assert np.array_equal(hands(), honest)
+
+
+def test_our_planner_solves_a_new_kitchen_within_its_budget(kitchen, world, probe):
+    run = run_episode(kitchen, world, declared_cost(kitchen, probe), Descent(), MONITOR)
+    assert run.success
+    assert 0 < run.predictor_steps <= 8400
+
+
+@pytest.mark.parametrize("routes", [[], [TARGET.numpy()[None]] * 2])
+def test_even_an_episode_of_constant_replanning_is_within_the_budget(routes):
+    fresh = replace(to_target(), routes=routes)
+    Descent()(fresh)
+    again = replace(to_target(), routes=routes, steps_left=17, first=False)
+    Descent()(again)
+    assert fresh.predictor_steps + 17 * again.predictor_steps <= 8400

@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from owpa_utils.cli import main
+from owpa_utils.latent import optimise
+from owpa_utils.latent.rollout_set import gather
+from owpa_utils.latent.train_predictor import train_predictor
+from owpa_utils.measurements.references import ProbeRef, WeightsRef
+
+
+def units(label):
+    rng = np.random.default_rng(0)
+    shapes = {"hand": (13, 3), "clearance": (13, 2), "box": (2, 3), "points": (5, 3), "field": (5, 2)}
+    for _ in range(3):
+        unit = {"features": rng.normal(size=(13, 2, 3, 4, 32)), "action": rng.normal(0, 0.1, (13, 3))}
+        yield unit | {name: np.full(shape, label) for name, shape in shapes.items()}
+
+
+def same(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.parameters(), b.parameters(), strict=True))
+
+
+def test_the_predictor_learns_nothing_from_the_simulators_facts():
+    clean, corrupt = (train_predictor(gather(units(label), 3)[0], 3) for label in (0.1, np.nan))
+    assert same(clean, corrupt)
+
+
+def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    data, checkpoint, save = gather(units(0.1), 3)[0], tmp_path / "checkpoint", optimise._save
+    whole = train_predictor(data, 4)
+
+    def save_and_die(path, tensors, optimisers):
+        save(path, tensors, optimisers)
+        if tensors["step"] == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(optimise, "SAVE_EVERY", 0)
+    monkeypatch.setattr(optimise, "_save", save_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        train_predictor(data, 4, checkpoint)
+    assert load_file(checkpoint)["step"] == 2
+    assert same(train_predictor(data, 4, checkpoint), whole)
+
+
+def test_each_move_starts_from_the_right_frame():
+    data = gather(units(0.1), 3)[0]
+    assert data.before(torch.arange(1, 13)).tolist() == [0, 1, 2, 3, 4, 5, 0, 7, 8, 9, 10, 11]
+
+
+def test_one_command_trains_usable_weights_for_another_encoder(tmp_path, capsys, monkeypatch):
+    from owpa_utils.measurements.references import EncoderRef
+
+    monkeypatch.setenv("OWPA_WORKERS", "1")
+    encoder = "facebook/dinov2-small@2"
+    assert main(["train", "--budget", "tiny", "--encoder", encoder, "--out", str(tmp_path)]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert ProbeRef(tmp_path).load().margin == pytest.approx(record["margin"])
+    model = WeightsRef(tmp_path, EncoderRef.parse(encoder)).load()
+    assert model.encode(np.zeros((2, 168, 224, 3), np.uint8)).shape == (2, 12, 16, 96)
