@@ -32,12 +32,12 @@ MISS_RATE = 0.05  # of colliding candidates that the guardrail may let through
 
 @dataclass(frozen=True)
 class Budget:
-    kitchens: int = 3400
+    kitchens: int = 2600
     axes_kitchens: int = 80
-    predictor_steps: int = 13_000
-    probe_steps: int = 15_000
-    adapt_steps: int = 1000
-    validation_kitchens: int = 40
+    predictor_steps: int = 8000
+    probe_steps: int = 9500
+    adapt_steps: int = 800
+    validation_kitchens: int = 24
     candidates: int = COUNT
 
 

@@ -13,7 +13,6 @@ from owpa_utils.sim.scene import CAMERA_NAMES, JOINTS, VISUAL_GROUP
 HOME_JOINTS = np.array(
     [-0.01612974, -1.03446714, -0.02397936, -2.27550888, 0.03932365, 1.51639493, 0.69615947]
 )
-TORQUE_LIMITS = (80.0, 80.0, 80.0, 80.0, 80.0, 12.0, 12.0)  # N·m
 MOUNT_HEIGHT = 0.70
 FINGER_OPENING = 0.04
 # Drawn meshes are coarsened to about a pixel, since the full ones make a frame three times slower.

@@ -14,7 +14,7 @@ from mujoco import rollout
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.clearance import Clearance
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
-from owpa_utils.sim.panda import FINGER_OPENING, HOME_JOINTS, TORQUE_LIMITS
+from owpa_utils.sim.panda import FINGER_OPENING, HOME_JOINTS
 from owpa_utils.sim.scene import HAND_SITE, JOINTS, OBSTACLE_BODY, Scene
 from owpa_utils.sim.workspace import shorten, target_of
 
@@ -55,6 +55,7 @@ class Simulator:
         self.fault: Fault = HEALTHY
         self.model = model = _with_servos(scene.spec)
         self.data = mujoco.MjData(model)
+        self._limits = np.array([scene.spec.joint(name).range for name in JOINTS])
         self._site = model.site(HAND_SITE).id
         self._jacobian = np.zeros((6, 7))
         self._rollout = rollout.Rollout(nthread=0)
@@ -190,7 +191,7 @@ class Simulator:
         return np.array(found)
 
     def _margin(self, joints: np.ndarray) -> np.ndarray:
-        low, high = self.model.jnt_range.T
+        low, high = self._limits.T
         return np.minimum(joints - low, high - joints).min(axis=-1)
 
     def _get(self, part: int) -> np.ndarray:
@@ -223,9 +224,10 @@ def _with_servos(kitchen: mujoco.MjSpec) -> mujoco.MjModel:
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     # Only the arm moves, and its controller cancels gravity exactly.
     spec.option.gravity[:] = 0
-    for name, limit in zip(JOINTS, TORQUE_LIMITS, strict=True):
-        spec.joint(name).actfrcrange = [-limit, limit]
-        spec.joint(name).actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE
+    # The motors' torque limits are left out on purpose. Once the wrist's saturates, these stiff
+    # servos no longer push in the direction asked for, and they twist the arm into the counter.
+    # And the elbow stops just short of straight: past that it flips, and cannot come back.
+    spec.joint(JOINTS[ELBOW]).range[1] = STRAIGHT_ELBOW + 0.05
     spec.worldbody.add_site(name="origin")
     spec.worldbody.add_site(name="upright")
     for axis, gear in enumerate(np.eye(6)):
