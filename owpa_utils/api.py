@@ -16,10 +16,31 @@ from owpa_utils.planning.problem import Problem
 from owpa_utils.sim.faults import Fault
 from owpa_utils.sim.kitchens import BUILTIN, load_kitchen
 
-__all__ = ["CEM", "Context", "Cost", "Descent", "Episode", "Fault", "ImageCost", "Monitor", "OwpaError", "Problem", "Wanted", "WorldModel", "broken_promises", "declared_cost", "goal_images", "load_kitchen", "load_models", "run_episode"]
+__all__ = [
+    "CEM",
+    "Context",
+    "Cost",
+    "Descent",
+    "Episode",
+    "Fault",
+    "ImageCost",
+    "Monitor",
+    "OwpaError",
+    "Problem",
+    "Wanted",
+    "WorldModel",
+    "broken_promises",
+    "declared_cost",
+    "goal_images",
+    "load_kitchen",
+    "load_models",
+    "run_episode",
+]
 
 
-def load_models(predictor: str = BUILTIN, encoder: str = DEFAULT_ENCODER) -> tuple[WorldModel, Probe | None]:
+def load_models(
+    predictor: str = BUILTIN, encoder: str = DEFAULT_ENCODER
+) -> tuple[WorldModel, Probe | None]:
     """The world model and its probe, named as in a chapter's parameters. RoboJEPA has no probe."""
     world = world_ref(predictor, EncoderRef.parse(encoder))
     return world.load(), ProbeRef(world.folder).load() if isinstance(world, WeightsRef) else None

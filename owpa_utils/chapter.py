@@ -44,13 +44,15 @@ class Run:
     `needs` names what must be usable before any work starts: "world", "probe" or "encoder".
     """
 
-    def __init__(self, namespace: dict[str, Any], needs: Sequence[str] = (), least_kitchens: int = 1) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], needs: Sequence[str] = (), least_kitchens: int = 1
+    ) -> None:
         self.parameters = _parameters(namespace)
         namespace.update(self.parameters)
         self.seeds = parse_seeds(self.parameters["seed"])
         if len(self.seeds) < least_kitchens:
             raise OwpaError(
-                f"this chapter leaves one kitchen out, so it needs at least {least_kitchens} seeds, "
+                f"this chapter leaves one kitchen out, so it needs {least_kitchens} or more seeds, "
                 "such as 0,1,4"
             )
         self.kitchens = [self.kitchen(seed) for seed in self.seeds]
@@ -60,15 +62,22 @@ class Run:
         self.numbers: dict[str, Any] = {}
         self._claims: dict[str, dict[str, str]] = {}
         show.set_style()
-        used = ", ".join(f"{name} = {value}" for name, value in self.parameters.items() if value != "")
+        used = ", ".join(
+            f"{name} = {value}" for name, value in self.parameters.items() if value != ""
+        )
         show.note(f"Run with {used}.")
         if seen := [s for s in self.seeds if group_of(s) != "unseen"]:
-            show.note(f"Seed {seen[0]} is a {group_of(seen[0])} kitchen: its results are not a fair test.")
+            show.note(
+                f"Seed {seen[0]} is a {group_of(seen[0])} kitchen: its results are not a fair test."
+            )
 
     def require(self, *needs: str) -> None:
         """Refuse now, before any work, whatever is missing or mismatched."""
         for reference in (*self.kitchens, *(getattr(self, name) for name in needs)):
             _ = reference.key
+            # Models and the renderer are needed only if something has to be computed.
+            if hasattr(reference, "check"):
+                self.store.checks.append(reference.check)
         if "writer" in self.parameters and self.writer.kind == "claude" and "writer" in needs:
             self.writer.check()
 
@@ -121,7 +130,9 @@ class Run:
         """All the units as one: their tables, and their arrays along the first axis."""
         units = list(self.units(stage, **arguments))
         return {
-            name: np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts, ignore_index=True)
+            name: np.concatenate(parts)
+            if isinstance(parts[0], np.ndarray)
+            else pd.concat(parts, ignore_index=True)
             for name in units[0]
             for parts in [[unit[name] for unit in units]]
         }
@@ -134,19 +145,32 @@ class Run:
         """Keep numbers for the chapter's JSON, from which the other pages quote them."""
         for name, value in numbers.items():
             value = value.item() if isinstance(value, np.generic) else value
-            self.numbers[name] = None if isinstance(value, float) and not math.isfinite(value) else value
+            self.numbers[name] = (
+                None if isinstance(value, float) and not math.isfinite(value) else value
+            )
 
     def claim(self, key: str, holds: Any, ours: str) -> None:
         """Show and keep the verdict on one of the paper's claims. `holds=None`: not tested."""
-        verdict = "not tested" if holds is None else "holds on our stack" if holds else "does not hold"
+        verdict = (
+            "not tested" if holds is None else "holds on our stack" if holds else "does not hold"
+        )
         self._claims[key] = {"verdict": verdict, "ours": ours}
-        show.say(f"> **The paper:** {_PAPER['claims'][key]['text']}.\\\n> **Here:** {ours}. Verdict: **{verdict}**.")
+        show.say(
+            f"> **The paper:** {_PAPER['claims'][key]['text']}.\n>\n"
+            f"> **Here:** {ours}. Verdict: **{verdict}**."
+        )
 
     def finish(self) -> None:
         """Say what made the measurements, and leave the numbers for `owpa run` to collect."""
         machines = {json.dumps(read_record(path)["machine"]) for path in self.store.used}
-        made = " | ".join(", ".join(f"{k} {v}" for k, v in json.loads(m).items()) for m in sorted(machines))
-        record = {"numbers": self.numbers, "claims": self._claims, "units": list(map(str, self.store.used))}
+        made = " | ".join(
+            ", ".join(f"{k} {v}" for k, v in json.loads(m).items()) for m in sorted(machines)
+        )
+        record = {
+            "numbers": self.numbers,
+            "claims": self._claims,
+            "units": list(map(str, self.store.used)),
+        }
         display(show.small(f"Measured with: {made}."), metadata={RESULTS: record})
 
 
@@ -160,7 +184,9 @@ def _parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     for cell in cells[start:]:
         if cell.startswith("# Parameters\n"):
             refuse_unknown(assignments(cell), declared)
-    return {name: typed(name, namespace[name], _plain(default)) for name, default in declared.items()}
+    return {
+        name: typed(name, namespace[name], _plain(default)) for name, default in declared.items()
+    }
 
 
 def _plain(default: ast.expr) -> Any:

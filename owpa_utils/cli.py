@@ -1,4 +1,4 @@
-"""The `owpa` command. Each subcommand imports what it needs, so that help and errors come at once."""
+"""The `owpa` command. Each subcommand imports what it needs, so that errors come at once."""
 
 import argparse
 import json
@@ -17,7 +17,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:
-    flags = [(name, value) for name in ("seed", "fresh", "scheduler") if (value := vars(args).get(name)) not in (None, False)]
+    flags = [
+        (name, value)
+        for name in ("seed", "fresh", "scheduler")
+        if (value := vars(args).get(name)) not in (None, False)
+    ]
     given: dict[str, Any] = {}
     for name, value in [*args.parameter, *flags]:
         if given.setdefault(name, value) != value:
@@ -59,8 +63,16 @@ def _train(args: argparse.Namespace) -> None:
 
     if (args.kitchens is None) != (args.seed is None):
         raise OwpaError("to train on exported kitchens, give both --kitchens DIR and --seed")
-    exports = [KitchenRef(seed, args.kitchens) for seed in parse_seeds(args.seed)] if args.kitchens else []
+    exports = (
+        [KitchenRef(seed, args.kitchens) for seed in parse_seeds(args.seed)]
+        if args.kitchens
+        else []
+    )
     args.out.mkdir(parents=True, exist_ok=True)
+    if args.budget == "full":
+        print(
+            "with the default encoder: 1 to 3 hours on two cores, 7 GB of memory", file=sys.stderr
+        )
     store = Store(since=time.time() if args.fresh else None, scheduler=args.scheduler)
     record = train(store, args.out, EncoderRef.parse(args.encoder), BUDGETS[args.budget], exports)
     print(json.dumps(record, indent=2))
@@ -103,14 +115,17 @@ def _export(args: argparse.Namespace) -> None:
     from owpa_utils.sim.kitchens import load_kitchen
 
     reasons = export(args.python, seeds, args.out)
-    for seed, reason in reasons.items():
+    for seed in seeds:
         try:
-            reason = reasons[seed] = reason or (load_kitchen(seed, str(args.out)) and None)
+            if not reasons[seed]:
+                load_kitchen(seed, str(args.out))  # written, but does it hold a task?
         except OwpaError as error:
-            reason = reasons[seed] = str(error)
-        print(f"seed {seed}: {f'unusable: {reason}' if reason else 'written'}")
+            reasons[seed] = str(error)
+        print(f"seed {seed}: {f'unusable: {reasons[seed]}' if reasons[seed] else 'written'}")
     if unusable := sum(reason is not None for reason in reasons.values()):
-        raise OwpaError(f"{unusable} of {len(seeds)} seeds are unusable; the others are in {args.out}")
+        raise OwpaError(
+            f"{unusable} of {len(seeds)} seeds are unusable; the others are in {args.out}"
+        )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -121,7 +136,9 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         added.set_defaults(action=action)
         if out:
-            added.add_argument("--out", type=_path, default=Path(out), metavar="DIR", help=f"default: {out}")
+            added.add_argument(
+                "--out", type=_path, default=Path(out), metavar="DIR", help=f"default: {out}"
+            )
         return added
 
     run = command("run", _run, "execute one chapter: write its notebook, page and numbers", "runs")
@@ -130,9 +147,13 @@ def _parser() -> argparse.ArgumentParser:
     book = command("book", _book, "execute every chapter and build the site in DIR/html", "_build")
     book.add_argument("--publish", action="store_true", help="copy the units used into data/units")
     for each in (run, book):
-        each.add_argument("-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+        each.add_argument(
+            "-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE")
+        )
 
-    train = command("train", _train, "collect frames, and train the predictor and the probe", "weights")
+    train = command(
+        "train", _train, "collect frames, and train the predictor and the probe", "weights"
+    )
     train.add_argument("--budget", choices=("full", "small", "tiny"), default="full")
     train.add_argument("--kitchens", metavar="DIR", help="train on these exported kitchens")
     train.add_argument("--seed", help="which of the exported kitchens")

@@ -1,5 +1,7 @@
 """Our own drawings of the paper's first two figures."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
@@ -15,12 +17,21 @@ def _flow(boxes: Boxes, arrows: list[tuple[int, int]]) -> Figure:
     patches = []
     for text, (x, y, colour) in boxes.items():
         corner = (x - HALF[0], y - HALF[1])
-        style = {"fc": f"{colour}22", "ec": colour, "lw": 1.5}
-        patches.append(ax.add_patch(FancyBboxPatch(corner, 2 * HALF[0], 2 * HALF[1], "round,pad=0.01", **style)))
+        style: dict[str, Any] = {"fc": f"{colour}22", "ec": colour, "lw": 1.5}
+        patches.append(
+            ax.add_patch(
+                FancyBboxPatch(corner, 2 * HALF[0], 2 * HALF[1], "round,pad=0.01", **style)
+            )
+        )
         ax.text(x, y, text, ha="center", va="center", fontsize=9)
     places = [place[:2] for place in boxes.values()]
     for start, end in arrows:
-        arrow = {"arrowstyle": "-|>", "color": "black", "patchA": patches[start], "patchB": patches[end]}
+        arrow = {
+            "arrowstyle": "-|>",
+            "color": "black",
+            "patchA": patches[start],
+            "patchB": patches[end],
+        }
         ax.annotate("", places[end], places[start], arrowprops=arrow)
     ax.set(xlim=(-0.45, 4.45), ylim=(2.35, -0.35))
     ax.axis("off")

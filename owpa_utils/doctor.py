@@ -24,7 +24,10 @@ def examine(encoder: str, predictor: str) -> int:
         "results": lambda: str(user_folder()),
         "world model": lambda: _contract(encoder, predictor),
     }
-    optional = {"local writer": _local_writer, "claude writer": lambda: ClaudeWriter() and "key set; not called"}
+    optional = {
+        "local writer": _local_writer,
+        "claude writer": lambda: ClaudeWriter() and "key set; not called",
+    }
     failed = sum(not _report(name, check, "FAILED") for name, check in required.items())
     for name, check in optional.items():
         _report(name, check, "absent")

@@ -46,7 +46,8 @@ def is_cached(name: str) -> bool:
 
     files = ("config.json", "model.safetensors")
     return name in PINNED and all(
-        isinstance(try_to_load_from_cache(name, file, revision=PINNED[name][0]), str) for file in files
+        isinstance(try_to_load_from_cache(name, file, revision=PINNED[name][0]), str)
+        for file in files
     )
 
 

@@ -30,7 +30,9 @@ def hand_sliders(kitchen: KitchenRef, encoder: SeerRef) -> Any:
     room = kitchen.load()
     goal = encode_poses(room, encoder, room.task.goal_joints[None])[0]
     sliders = [
-        widgets.FloatSlider(value, min=middle - REACH, max=middle + REACH, step=0.005, description=f"{axis} (m)")
+        widgets.FloatSlider(
+            value, min=middle - REACH, max=middle + REACH, step=0.005, description=f"{axis} (m)"
+        )
         for axis, value, middle in zip("xyz", room.task.start, HOME, strict=True)
     ]
     picture, costs = widgets.Image(format="jpeg"), widgets.Label()
@@ -44,7 +46,8 @@ def hand_sliders(kitchen: KitchenRef, encoder: SeerRef) -> Any:
             picture.value = to_jpeg(np.hstack(list(cameras())))
         distance = image_distance(encode_poses(room, encoder, sim.joints[None]), goal).mean()
         costs.value = (
-            f"image distance {distance:.3f}; hand to goal {np.linalg.norm(sim.hand - room.task.goal):.3f} m; "
+            f"image distance {distance:.3f}; "
+            f"hand to goal {np.linalg.norm(sim.hand - room.task.goal):.3f} m; "
             f"clearance {sim.clearance():.3f} m"
         )
 

@@ -17,7 +17,9 @@ def gallery(pictures: Sequence[bytes | np.ndarray], titles: Sequence[str], colum
     """JPEGs or arrays, in rows of `columns`."""
     columns = min(columns, len(pictures))
     rows, width = -(-len(pictures) // columns), min(7.5, 3.2 * columns)
-    drawn, axes = plt.subplots(rows, columns, figsize=(width, rows * (0.75 * width / columns + 0.28)), squeeze=False)
+    drawn, axes = plt.subplots(
+        rows, columns, figsize=(width, rows * (0.75 * width / columns + 0.28)), squeeze=False
+    )
     for ax in axes.flat:
         ax.axis("off")
     for ax, picture, title in zip(axes.flat, pictures, titles, strict=False):
@@ -33,12 +35,16 @@ def both_cameras(rows: pd.DataFrame, titles: Sequence[str]) -> Figure:
 
 
 def distances(ax: Axes, rows: pd.DataFrame, target: str = "goal") -> None:
-    """The image distance to the "goal" or "subgoal" along one path, for each camera and for both."""
-    for camera, column in (("wrist", f"{target}_wrist"), ("both", target), ("side", f"{target}_side")):
+    """The image distance to the "goal" or "subgoal" along one path, by camera and for both."""
+    for camera, column in (
+        ("wrist", f"{target}_wrist"),
+        ("both", target),
+        ("side", f"{target}_side"),
+    ):
         label = "both cameras" if camera == "both" else camera
         ax.plot(rows["step"], rows[column], "o-", ms=3, color=COLOURS[camera], label=label)
     for index, step in enumerate(rows["step"][rows["contact"]]):
-        label = None if index else "contact"
+        label = "_" if index else "contact"
         ax.axvspan(step - 0.5, step + 0.5, color=COLOURS["contact"], alpha=0.12, lw=0, label=label)
     ax.set(xlabel="move along the path", ylabel="image distance (no unit)", ylim=(0, None))
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -55,10 +61,14 @@ def estimates(
     drawn, ax = plt.subplots(figsize=(7.5, 1.0 + 0.36 * len(ours)))
     ax.barh(list(ours.index), ours["mean"], 0.6, color=[COLOURS[name] for name in colours])
     ax.hlines(range(len(ours)), ours["low"], ours["high"], color="black", label="95% interval")
-    marks = [(paper[name]["mean"], row) for row, name in enumerate(ours.index) if paper and name in paper]
+    marks = [
+        (paper[name]["mean"], row) for row, name in enumerate(ours.index) if paper and name in paper
+    ]
     if marks:
         x, y = zip(*marks, strict=True)
-        ax.scatter(x, y, marker="D", color=COLOURS["paper"], edgecolor="black", zorder=3, label="the paper")
+        ax.scatter(
+            x, y, marker="D", color=COLOURS["paper"], edgecolor="black", zorder=3, label="the paper"
+        )
     if chance is not None:
         ax.axvline(chance, color=COLOURS["control"], ls=":", label="chance")
     ax.invert_yaxis()
@@ -84,8 +94,17 @@ def looks(units: Sequence[Mapping[str, Any]], titles: Sequence[str]) -> Figure:
 def obstacle(ax: Axes, low: np.ndarray, high: np.ndarray, up: int = 2) -> None:
     """The obstacle's box, with the robot's left on the left, and z (`up` = 2) or x (0) upward."""
     ax.fill_between([low[1], high[1]], low[up], high[up], color=COLOURS["control"], alpha=0.4, lw=0)
-    label, title = {2: ("z, height (m)", "seen from the robot"), 0: ("x, ahead (m)", "seen from above")}[up]
-    ax.set(xlabel="y, left of the robot (m)", ylabel=label, title=title, aspect="equal", xlim=(0.45, -0.45))
+    label, title = {
+        2: ("z, height (m)", "seen from the robot"),
+        0: ("x, ahead (m)", "seen from above"),
+    }[up]
+    ax.set(
+        xlabel="y, left of the robot (m)",
+        ylabel=label,
+        title=title,
+        aspect="equal",
+        xlim=(0.45, -0.45),
+    )
     ax.margins(y=0.15)
 
 
@@ -94,7 +113,11 @@ def landscapes(rows: pd.DataFrame) -> Figure:
     drawn, axes = plt.subplots(1, 3, figsize=(7.5, 3.3), sharey=True)
     rows = rows.assign(true=rows["distance"] + 10 * rows["collided"])
     best = rows.loc[rows["true"].idxmin()]
-    panels = {"image": "image distance", "declared": "declared, read (m)", "true": "declared, true (m)"}
+    panels = {
+        "image": "image distance",
+        "declared": "declared, read (m)",
+        "true": "declared, true (m)",
+    }
     for ax, (name, title) in zip(axes, panels.items(), strict=True):
         grid = rows.pivot(index="up", columns="toward", values=name)
         colours = plt.get_cmap("cividis").with_extremes(bad=COLOURS["contact"])
@@ -102,7 +125,16 @@ def landscapes(rows: pd.DataFrame) -> Figure:
         drawn.colorbar(mesh, ax=ax, location="top", label=title, shrink=0.9)
         chosen = rows.loc[rows[name].idxmin()]
         ax.plot(best["toward"], best["up"], "*", color="white", mec="black", ms=14, clip_on=False)
-        ax.plot(chosen["toward"], chosen["up"], "o", mfc="none", mec=COLOURS["side"], mew=2, ms=13, clip_on=False)
+        ax.plot(
+            chosen["toward"],
+            chosen["up"],
+            "o",
+            mfc="none",
+            mec=COLOURS["side"],
+            mew=2,
+            ms=13,
+            clip_on=False,
+        )
         ax.set(xlabel="move toward the goal (m)", aspect="equal")
     axes[0].set_ylabel("move up (m)")
     return drawn

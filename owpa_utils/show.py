@@ -22,7 +22,13 @@ _PLAIN = "tex2jax_ignore mathjax_ignore"  # or a dollar sign in a model's answer
 
 def set_style() -> None:
     sizes = {"figure.figsize": (7.5, 3.4), "figure.constrained_layout.use": True}
-    sns.set_theme("notebook", "ticks", list(CYCLE), font_scale=0.85, rc=sizes | {"axes.spines.top": False, "axes.spines.right": False})
+    sns.set_theme(
+        "notebook",
+        "ticks",
+        list(CYCLE),
+        font_scale=0.85,
+        rc=sizes | {"axes.spines.top": False, "axes.spines.right": False},
+    )
 
 
 def say(markdown: str) -> None:
@@ -39,7 +45,12 @@ def note(text: str) -> None:
 
 
 def verbatim(text: str) -> None:
-    display(HTML(f'<pre class="{_PLAIN}" style="white-space:pre-wrap;overflow-wrap:anywhere">{escape(text)}</pre>'))
+    display(
+        HTML(
+            f'<pre class="{_PLAIN}" style="white-space:pre-wrap;overflow-wrap:anywhere">'
+            f"{escape(text)}</pre>"
+        )
+    )
 
 
 def source(*objects: Any) -> None:
@@ -64,11 +75,15 @@ def spread(values: pd.Series, style: str = "+.0%") -> str:
     return number(values.mean(), style) + deviation
 
 
-def table(rows: pd.DataFrame | pd.Series, caption: str, style: str = ".2f", folded: bool = False) -> None:
+def table(
+    rows: pd.DataFrame | pd.Series, caption: str, style: str = ".2f", folded: bool = False
+) -> None:
     frame = pd.DataFrame(rows)
     numbered = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     with pd.option_context("display.max_colwidth", None):
-        body = frame.to_html(index=not numbered, border=0, na_rep="–", float_format=lambda v: number(v, style))
+        body = frame.to_html(
+            index=not numbered, border=0, na_rep="–", float_format=lambda v: number(v, style)
+        )
     body = f'<div class="owpa-table {_PLAIN}" style="overflow-x:auto">{body}</div>'
     if folded:
         display(HTML(f"<details><summary>{escape(caption)}</summary>{body}</details>"))
@@ -86,11 +101,19 @@ def data_address(content: bytes, kind: str) -> str:
 
 
 def _captioned(element: str, caption: str) -> None:
-    display(HTML(f'<figure class="owpa-figure">{element}<figcaption>{escape(caption)}</figcaption></figure>'))
+    display(
+        HTML(
+            f'<figure class="owpa-figure">{element}'
+            f"<figcaption>{escape(caption)}</figcaption></figure>"
+        )
+    )
 
 
 def image(content: bytes, kind: str, caption: str, alt: str) -> None:
-    _captioned(f'<img style="max-width:100%" alt="{escape(alt)}" src="{data_address(content, kind)}">', caption)
+    _captioned(
+        f'<img style="max-width:100%" alt="{escape(alt)}" src="{data_address(content, kind)}">',
+        caption,
+    )
 
 
 def figure(drawn: Figure, caption: str, alt: str) -> None:
@@ -103,7 +126,11 @@ def figure(drawn: Figure, caption: str, alt: str) -> None:
 
 def video(webm: bytes, caption: str, alt: str) -> None:
     source = data_address(webm, "video/webm")
-    _captioned(f'<video controls muted loop playsinline style="width:100%" aria-label="{escape(alt)}" src="{source}"></video>', caption)
+    _captioned(
+        f'<video controls muted loop playsinline style="width:100%" '
+        f'aria-label="{escape(alt)}" src="{source}"></video>',
+        caption,
+    )
 
 
 def animation(drawn: Figure, draw: Any, count: int, caption: str, alt: str) -> None:

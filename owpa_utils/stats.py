@@ -22,7 +22,9 @@ def top_overlap(predicted: ArrayLike, true: ArrayLike, k: int) -> int:
 
 def bootstrap(values: ArrayLike, kitchens: ArrayLike) -> pd.Series:
     """The mean and its 95% interval, resampling whole kitchens: rows of one kitchen are alike."""
-    groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens)).agg(["sum", "count"])
+    groups = (
+        pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens)).agg(["sum", "count"])
+    )
     sums, counts = groups[groups["count"] > 0].to_numpy().T
     mean = sums.sum() / counts.sum() if len(sums) else np.nan
     low = high = np.nan  # one kitchen says nothing about the spread between kitchens
@@ -58,4 +60,8 @@ def paired(first: ArrayLike, second: ArrayLike) -> pd.Series:
 def balanced_accuracy(said: ArrayLike, true: ArrayLike) -> float:
     """The mean of the two classes' accuracies: 0.5 is chance, however rare one class is."""
     right, true = np.equal(said, true), np.asarray(true, bool)
-    return float(right[true].mean() + right[~true].mean()) / 2 if 0 < true.sum() < len(true) else np.nan
+    return (
+        float(right[true].mean() + right[~true].mean()) / 2
+        if 0 < true.sum() < len(true)
+        else np.nan
+    )

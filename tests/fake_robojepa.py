@@ -34,7 +34,9 @@ class WorldModel:
         self.actions = []
 
     @classmethod
-    def load_pretrained(cls, checkpoint_path, load_decoder=True, device="cuda", weights_filename=""):
+    def load_pretrained(
+        cls, checkpoint_path, load_decoder=True, device="cuda", weights_filename=""
+    ):
         assert not load_decoder
         assert weights_filename == "cooldown.pth.tar"
         return cls()
@@ -50,7 +52,11 @@ class WorldModel:
         assert state.embodiment_ids[0].tolist() == [3]
         self.actions.append(action)
         change = F.pad(action[..., :3], (7, 4)) if action.shape[2] == 7 else action
-        out = state.features[:, -1:] + change[:, :, None, None, None, 7:10] + self.cache_error * use_cache
+        out = (
+            state.features[:, -1:]
+            + change[:, :, None, None, None, 7:10]
+            + self.cache_error * use_cache
+        )
         moved = F.pad(state.states[:, -1:, :14] + change, (0, 50))
         if use_cache:
             return out, replace(state, features=out.clone(), states=moved)

@@ -7,7 +7,17 @@ from hypothesis import strategies as st
 from owpa_utils.declared import plans
 from owpa_utils.declared.engine import Engine, Outcome, RefusedError, box_distance
 from owpa_utils.declared.marking import hard_questions, mark
-from owpa_utils.declared.schema import Extent, HeightLimit, KeepOut, Length, Point, Refusal, SceneFacts, no_contact, reach
+from owpa_utils.declared.schema import (
+    Extent,
+    HeightLimit,
+    KeepOut,
+    Length,
+    Point,
+    Refusal,
+    SceneFacts,
+    no_contact,
+    reach,
+)
 from owpa_utils.measurements.writing import read_answer
 
 START, GOAL = np.array([0.4, 0.24, 1.1]), np.array([0.4, -0.24, 1.1])
@@ -103,6 +113,14 @@ def test_the_known_answers_earn_full_marks_and_wrong_ones_do_not():
         assert not any(wrong[k] for k in ("goal", "tolerance", "guardrails", "checked_plan"))
 
 
-@pytest.mark.parametrize("text", ["", '{"answer":{"kind":"task"', "__import__('os')", '{"answer":{"kind":"refusal","reason":"ambiguous","run":"ls"}}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        '{"answer":{"kind":"task"',
+        "__import__('os')",
+        '{"answer":{"kind":"refusal","reason":"ambiguous","run":"ls"}}',
+    ],
+)
 def test_text_outside_the_schema_is_no_answer(text):
     assert read_answer(text) is None

@@ -26,7 +26,9 @@ def test_short_commands_are_not_judged():
 
 
 def test_deviations_by_hand():
-    _, errors = deviations(np.array([[0.1, 0, 0]]), np.array([HOME, HOME + np.array([0.08, 0.03, 0.04])]))
+    _, errors = deviations(
+        np.array([[0.1, 0, 0]]), np.array([HOME, HOME + np.array([0.08, 0.03, 0.04])])
+    )
     assert errors[0] == pytest.approx([0.05, 0.02])
 
 
@@ -49,4 +51,6 @@ def test_calibration_gives_the_rate_asked_for_on_new_data():
     old, new = hands(Fault()) + rng.normal(0, 0.004, (2, 4000, 4, 3))
     strained = rng.random((4000, 3)) < 0.5
     monitor = Monitor.calibrate(commands, old, strained, 0.05)
-    assert monitor.events(commands, new, strained).any(axis=1).mean() == pytest.approx(0.05, abs=0.015)
+    assert monitor.events(commands, new, strained).any(axis=1).mean() == pytest.approx(
+        0.05, abs=0.015
+    )

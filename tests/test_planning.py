@@ -25,7 +25,9 @@ MONITOR = Monitor((0.003, 0.003), (0.1, 0.1))
 
 
 def to_target(steps_left=18):
-    return Problem(lambda actions: (actions.sum(1) - TARGET).norm(dim=1), np.random.default_rng(0), steps_left)
+    return Problem(
+        lambda actions: (actions.sum(1) - TARGET).norm(dim=1), np.random.default_rng(0), steps_left
+    )
 
 
 def test_the_first_round_has_robojepas_moments():
@@ -118,7 +120,9 @@ def test_a_stuck_robot_replans_then_stops_and_says_why(kitchen, world, probe):
     assert "mm short" in events.iloc[-1]
 
 
-def test_the_planner_does_not_depend_on_simulator_or_robot_state(kitchen, world, probe, monkeypatch):
+def test_the_planner_does_not_depend_on_simulator_or_robot_state(
+    kitchen, world, probe, monkeypatch
+):
     def hands():
         run = run_episode(kitchen, world, declared_cost(kitchen, probe), Descent(), steps=2)
         return run.steps[["x", "y", "z"]].to_numpy()

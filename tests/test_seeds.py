@@ -9,13 +9,44 @@ from owpa_utils.seeds import group_of, parse_seeds, stream
 
 @pytest.mark.parametrize(
     "typed",
-    ["0,1,4", " 0, 1, 4 ", "[0,1,4]", "(0, 1, 4)", "0 1 4", "0-1,4", "0 – 1, 4,", "0,1,4,1", [0, 1, 4], np.array([0, 1, 4]), ["0-1", 4]],
+    [
+        "0,1,4",
+        " 0, 1, 4 ",
+        "[0,1,4]",
+        "(0, 1, 4)",
+        "0 1 4",
+        "0-1,4",
+        "0 – 1, 4,",
+        "0,1,4,1",
+        [0, 1, 4],
+        np.array([0, 1, 4]),
+        ["0-1", 4],
+    ],
 )
 def test_ways_of_typing_the_same_seeds(typed):
     assert parse_seeds(typed) == [0, 1, 4]
 
 
-@pytest.mark.parametrize("typed", ["", "x", -1, "-1", 1.5, True, None, "5-2", "10,000", "1e3", "²", 2**32, [], "0-4000000000", "1-2-3"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "",
+        "x",
+        -1,
+        "-1",
+        1.5,
+        True,
+        None,
+        "5-2",
+        "10,000",
+        "1e3",
+        "²",
+        2**32,
+        [],
+        "0-4000000000",
+        "1-2-3",
+    ],
+)
 def test_bad_seeds_are_refused_in_one_line(typed):
     with pytest.raises(OwpaError, match=r"^(bad seed|too many)[^\n]*$"):
         parse_seeds(typed)

@@ -90,7 +90,9 @@ def test_a_damaged_or_later_unit_is_named(tmp_path, log):
 
 
 def test_results_do_not_depend_on_the_number_of_workers(tmp_path, monkeypatch):
-    work = [{"kitchen": KitchenRef(3), "state": s, "count": 4, "world": WeightsRef()} for s in (0, 2)]
+    work = [
+        {"kitchen": KitchenRef(3), "state": s, "count": 4, "world": WeightsRef()} for s in (0, 2)
+    ]
     tables = []
     for workers in "12":
         monkeypatch.setenv("OWPA_WORKERS", workers)
@@ -101,7 +103,12 @@ def test_results_do_not_depend_on_the_number_of_workers(tmp_path, monkeypatch):
 def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, log):
     from distributed import LocalCluster
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(**options) as cluster, ThreadPoolExecutor(1) as pool:
         store = Store(tmp_path, scheduler=cluster.scheduler_address)
         running = pool.submit(store.table, square, jobs(log, 8, seconds=0.5))

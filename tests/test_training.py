@@ -14,9 +14,18 @@ from owpa_utils.measurements.references import ProbeRef, WeightsRef
 
 def units(label):
     rng = np.random.default_rng(0)
-    shapes = {"hand": (13, 3), "clearance": (13, 2), "box": (2, 3), "points": (5, 3), "field": (5, 2)}
+    shapes = {
+        "hand": (13, 3),
+        "clearance": (13, 2),
+        "box": (2, 3),
+        "points": (5, 3),
+        "field": (5, 2),
+    }
     for _ in range(3):
-        unit = {"features": rng.normal(size=(13, 2, 3, 4, 32)), "action": rng.normal(0, 0.1, (13, 3))}
+        unit = {
+            "features": rng.normal(size=(13, 2, 3, 4, 32)),
+            "action": rng.normal(0, 0.1, (13, 3)),
+        }
         yield unit | {name: np.full(shape, label) for name, shape in shapes.items()}
 
 

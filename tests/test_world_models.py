@@ -84,7 +84,9 @@ def test_weights_for_another_encoder_are_refused_with_the_command():
 
 def test_a_vjepa2_model_encodes_each_frame_alone(tmp_path):
     sizes = {"hidden_size": 48, "num_attention_heads": 2, "num_hidden_layers": 1, "crop_size": 64}
-    config = transformers.VJEPA2Config(**sizes, pred_hidden_size=48, pred_num_hidden_layers=1, pred_num_attention_heads=2)
+    config = transformers.VJEPA2Config(
+        **sizes, pred_hidden_size=48, pred_num_hidden_layers=1, pred_num_attention_heads=2
+    )
     transformers.VJEPA2Model(config).save_pretrained(tmp_path)
     encoder = Encoder(str(tmp_path))
     frames = np.random.default_rng(0).integers(256, size=(3, 2, 240, 320, 3), dtype=np.uint8)
@@ -97,7 +99,9 @@ def test_compression_keeps_a_low_rank_signal_whole():
     torch.manual_seed(0)
     full = torch.randn(20, 2, 3, 4, CHANNELS) @ torch.linalg.qr(torch.randn(128, CHANNELS))[0].T + 3
     kept = Compression.fit(full.split(7))(full)
-    assert torch.allclose((kept[0] - kept[1]).norm(dim=-1), (full[0] - full[1]).norm(dim=-1), atol=1e-3)
+    assert torch.allclose(
+        (kept[0] - kept[1]).norm(dim=-1), (full[0] - full[1]).norm(dim=-1), atol=1e-3
+    )
 
 
 MEMORY = """

@@ -19,9 +19,20 @@ TEXT = '{"answer":{"kind":"refusal","reason":"ambiguous"}}'
 
 
 def message(text, stop="end_turn"):
-    content = [{"type": "thinking", "thinking": "…", "signature": "s"}, {"type": "text", "text": text}]
+    content = [
+        {"type": "thinking", "thinking": "…", "signature": "s"},
+        {"type": "text", "text": text},
+    ]
     usage = {"input_tokens": 1, "output_tokens": 1}
-    return 200, {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": content, "stop_reason": stop, "usage": usage}
+    return 200, {
+        "id": "m",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": content,
+        "stop_reason": stop,
+        "usage": usage,
+    }
 
 
 def failure(status, kind):

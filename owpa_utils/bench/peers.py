@@ -45,6 +45,9 @@ class Peer:
     spread: float  # metres
     rate: float = 0.02  # Adam's, for the gradient solver
 
+    def __str__(self) -> str:
+        return f"{self.solver}, {self.samples} samples × {self.iterations} iterations"
+
     def __call__(self, problem: Problem) -> np.ndarray:
         from gymnasium.spaces import Box
 
@@ -65,10 +68,14 @@ class Peer:
         )
         config = SimpleNamespace(horizon=ours.horizon, action_block=1)
         solver.configure(action_space=Box(-MAX_STEP, MAX_STEP, (1, 3)), n_envs=1, config=config)
-        path = problem.routes[0] if problem.previous is None else np.cumsum(problem.previous, axis=0)
+        path = (
+            problem.routes[0] if problem.previous is None else np.cumsum(problem.previous, axis=0)
+        )
         start = np.diff(with_legs(path, ours.horizon), axis=0, prepend=0)
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its time at every solve
-            plan = solver.solve({"step": torch.zeros(1)}, torch.tensor(start[None]).float())["actions"]
+            plan = solver.solve({"step": torch.zeros(1)}, torch.tensor(start[None]).float())[
+                "actions"
+            ]
         return first_stride(shorten(plan[0], MAX_STEP).numpy(), ours.stride, problem.steps_left)
 
 
@@ -98,7 +105,12 @@ def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str,
         outcomes.append(run_episode(room, WeightsRef().load(), cost, timed).success)
         if outcomes.count(False) > failures_allowed:
             break
-    return {"planner": repr(planner), "episodes": len(outcomes), "successes": sum(outcomes), "seconds": seconds / len(outcomes)}
+    return {
+        "planner": str(planner) if isinstance(planner, Peer) else "ours",
+        "episodes": len(outcomes),
+        "successes": sum(outcomes),
+        "seconds": seconds / len(outcomes),
+    }
 
 
 def compare_planners(seeds: list[int], folder: Path) -> dict[str, Any]:

@@ -21,7 +21,9 @@ BATCHES = (8, 32, 128)
 
 
 @torch.no_grad()
-def plain_round(predictor: Predictor, seen: Tensor, cost: Cost, actions: Tensor, batch: int) -> Tensor:
+def plain_round(
+    predictor: Predictor, seen: Tensor, cost: Cost, actions: Tensor, batch: int
+) -> Tensor:
     """The obvious way: in float32, every step's features for both cameras, and then the cost."""
     with full_precision():
         start, code = predictor.read(seen)
@@ -47,14 +49,20 @@ def _timed(work: Callable[[], Tensor], repeats: int) -> tuple[float, np.ndarray]
 def compare_rounds(seed: int, candidates: int = 1024) -> dict[str, float]:
     """`round_speedup` is the smaller of the image cost's and the declared cost's."""
     room, world = KitchenRef(seed).load(), WeightsRef().load()
-    costs = {"image": ImageCost(goal_images(room, world)), "declared": declared_cost(room, ProbeRef().load())}
+    costs = {
+        "image": ImageCost(goal_images(room, world)),
+        "declared": declared_cost(room, ProbeRef().load()),
+    }
     context = context_here(room, WeightsRef())
     actions = torch.tensor(first_round(seed, 0, candidates), dtype=torch.float32, device=device())
-    results = {}
+    results: dict[str, float] = {}
     for name, cost in costs.items():
         cost.observe(context.features[0], None)
         ours, our_costs = _timed(partial(score, world, context, cost, actions), 2)
-        runs = {b: _timed(partial(plain_round, world.predictor, context.features, cost, actions, b), 2) for b in BATCHES}
+        runs = {
+            b: _timed(partial(plain_round, world.predictor, context.features, cost, actions, b), 2)
+            for b in BATCHES
+        }
         batch = min(runs, key=lambda b: runs[b][0])
         results |= {
             f"round_{name}_seconds": ours,
@@ -63,4 +71,7 @@ def compare_rounds(seed: int, candidates: int = 1024) -> dict[str, float]:
             f"round_{name}_speedup": runs[batch][0] / ours,
             f"round_{name}_spearman": spearman(our_costs, runs[batch][1]),
         }
-    return results | {f"round_{key}": min(results[f"round_{name}_{key}"] for name in costs) for key in ("speedup", "spearman")}
+    return results | {
+        f"round_{key}": min(results[f"round_{name}_{key}"] for name in costs)
+        for key in ("speedup", "spearman")
+    }

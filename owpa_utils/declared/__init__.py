@@ -1,1 +1,1 @@
-"""The declared layer: facts, their writers, the engine that costs them, plan checks, the monitor."""
+"""Facts, their writers, the engine that costs them, plan checks, the monitor."""

@@ -21,7 +21,9 @@ class ClaudeWriter:
         # Given explicitly, so that the SDK never bills an account from a profile on disk.
         key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
         if not key:
-            raise OwpaError("the claude writer needs ANTHROPIC_API_KEY: set it, or use writer=local")
+            raise OwpaError(
+                "the claude writer needs ANTHROPIC_API_KEY: set it, or use writer=local"
+            )
         self._client: Any = anthropic.Anthropic(api_key=key, max_retries=4)
         self._model = model
 
@@ -53,5 +55,7 @@ class ClaudeWriter:
             raise OwpaError("the reply was not from Anthropic's API: check ANTHROPIC_BASE_URL")
         if reply.stop_reason != "end_turn":
             cause = {"refusal": "declined to answer", "max_tokens": "ran out of tokens"}
-            raise OwpaError(f"Claude {cause.get(str(reply.stop_reason), 'stopped early')} ({reply.stop_reason})")
+            raise OwpaError(
+                f"Claude {cause.get(str(reply.stop_reason), 'stopped early')} ({reply.stop_reason})"
+            )
         return "".join(block.text for block in reply.content if block.type == "text")

@@ -1,4 +1,4 @@
-"""Turns declared facts into a cost on a candidate's path. Differentiable, apart from the ranking."""
+"""Turns declared facts into a cost on a candidate's path. Its slack is differentiable."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field

@@ -62,11 +62,12 @@ class LocalWriter:
 
         transformers.logging.disable_progress_bar()
         folder, loader = model_folder(name), transformers.AutoModelForCausalLM
-        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
+        self._tokenizer = tokenizer
         self._model: Any = loader.from_pretrained(folder, dtype=fast_dtype())
         self._model.to(device())
         size = self._model.config.vocab_size
-        self._vocabulary = llguidance.hf.from_tokenizer(self._tokenizer, size)
+        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, size)
         self._grammar = llguidance.LLMatcher.grammar_from_json_schema(
             Answer.model_json_schema(), overrides={"whitespace_flexible": False}
         )
@@ -92,7 +93,9 @@ class LocalWriter:
             # Otherwise an instruction could close its own turn and speak as the model.
             turns[-1]["content"] = turns[-1]["content"].replace(special, " ")
         examples = self._tokenizer.apply_chat_template(turns[:-1], return_dict=False)
-        prompt = self._tokenizer.apply_chat_template(turns, return_dict=False, add_generation_prompt=True)
+        prompt = self._tokenizer.apply_chat_template(
+            turns, return_dict=False, add_generation_prompt=True
+        )
         if not len(self._owners):
             self._read({SHARED: examples})
         matcher = llguidance.LLMatcher(self._vocabulary, self._grammar)
@@ -106,7 +109,9 @@ class LocalWriter:
         past, self._owners = len(self._owners), torch.cat([self._owners, new])
         visible = ((self._owners == new[:, None]) | (self._owners == SHARED)).tril(past)
         output = self._model(
-            torch.tensor([[token for tokens in unread.values() for token in tokens]], device=device()),
+            torch.tensor(
+                [[token for tokens in unread.values() for token in tokens]], device=device()
+            ),
             attention_mask=visible[None, None].to(device()),
             position_ids=(visible.sum(1) - 1)[None].to(device()),
             cache=self._cache,

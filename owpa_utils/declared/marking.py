@@ -44,7 +44,9 @@ def hard_questions() -> tuple[SceneFacts, list[Question]]:
         tolerance = item["tolerance"] or DEFAULT_TOLERANCE
         return reach(scene.places[item["place"]].array, *rules, tolerance=tolerance)
 
-    return scene, [Question(item["kind"], item["text"], expected(item)) for item in content["instructions"]]
+    return scene, [
+        Question(item["kind"], item["text"], expected(item)) for item in content["instructions"]
+    ]
 
 
 def _guardrail(kind: Any, name: str, metres: float) -> Guardrail:
@@ -67,7 +69,9 @@ def meanings(declaration: Declaration) -> set[tuple[str, str, float]]:
     }
 
 
-def mark(answer: Declaration | Refusal | None, expected: Declaration | None, scene: SceneFacts) -> dict[str, Any]:
+def mark(
+    answer: Declaration | Refusal | None, expected: Declaration | None, scene: SceneFacts
+) -> dict[str, Any]:
     """Plans are marked against the expected facts, not against those that the writer declared."""
     marks: dict[str, Any] = {"writer_refused": isinstance(answer, Refusal), "engine_refusal": ""}
     checked = None
@@ -79,7 +83,9 @@ def mark(answer: Declaration | Refusal | None, expected: Declaration | None, sce
     marks["refused"] = checked is None
     if expected is None:
         return marks
-    marks |= dict.fromkeys(("goal", "tolerance", "guardrails", "written_plan", "checked_plan"), False)
+    marks |= dict.fromkeys(
+        ("goal", "tolerance", "guardrails", "written_plan", "checked_plan"), False
+    )
     if isinstance(answer, Declaration):
         goal, wanted = answer.goal, expected.goal
         marks["goal"] = bool(np.abs(goal.hand_at.array - wanted.hand_at.array).max() <= ROUNDING)

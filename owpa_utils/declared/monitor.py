@@ -53,8 +53,11 @@ class Monitor:
     ) -> "Monitor":
         """From healthy sequences `[N, step, ...]`, of which about `alarm_rate` may raise events."""
         judged, errors = deviations(commands, hands)
-        worst = [np.where((judged & kind)[..., None], errors, 0).max(axis=1) for kind in (~strained, strained)]
-        # Four limits share the rate. Under 2 mm, a limit would be the controller's own tolerance.
+        worst = [
+            np.where((judged & kind)[..., None], errors, 0).max(axis=1)
+            for kind in (~strained, strained)
+        ]
+        # Four limits share the rate. None may near the controller's 1 mm.
         limits = np.maximum(np.quantile(worst, 1 - alarm_rate / 4, axis=1), 0.002).round(4).tolist()
         return cls(tuple(limits[0]), tuple(limits[1]))
 
@@ -67,7 +70,7 @@ class Monitor:
     def diagnose(
         self, commands: np.ndarray, hands: np.ndarray, strained: np.ndarray, near_limit: np.ndarray
     ) -> str:
-        """The simplest account of one sequence. `near_limit` `[step]`: a joint ends near its limit."""
+        """The simplest account of one sequence. `near_limit` is about the joints."""
         events = self.events(commands, hands, strained)
         if not events.any():
             return "healthy"

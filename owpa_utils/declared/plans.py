@@ -63,7 +63,9 @@ def check_plan(declaration: Declaration, scene: SceneFacts) -> CheckedPlan:
     a, b = np.triu_indices(len(nodes), 1)
     lengths = np.zeros((len(nodes), len(nodes)))
     # The small toll prefers fewer corners among routes of equal length.
-    lengths[a, b] = (np.linalg.norm(nodes[a] - nodes[b], axis=1) + 1e-3) * _free(engine, nodes[a], nodes[b])
+    lengths[a, b] = (np.linalg.norm(nodes[a] - nodes[b], axis=1) + 1e-3) * _free(
+        engine, nodes[a], nodes[b]
+    )
     distance, previous = dijkstra(lengths, directed=False, indices=1, return_predecessors=True)
     if not np.isfinite(distance[0]):
         raise RefusedError("no route to the goal keeps every guardrail")
@@ -86,7 +88,9 @@ def _corners(declaration: Declaration, scene: SceneFacts, ends: np.ndarray) -> n
         low, high = swept(extent)
         sides = np.array([low - room, high + room]).T
         for axis in range(3):
-            levels = [[*pair, *ends[:, axis]] if i == axis else pair for i, pair in enumerate(sides)]
+            levels = [
+                [*pair, *ends[:, axis]] if i == axis else pair for i, pair in enumerate(sides)
+            ]
             points.append(np.array(list(itertools.product(*levels))))
     return np.unique(np.concatenate(points), axis=0)
 

@@ -6,7 +6,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 OBSTACLE, KITCHEN = "coffee machine", "kitchen"
-INSTRUCTION = "bring the hand to the target on the far side of the coffee machine without touching it"
+INSTRUCTION = (
+    "bring the hand to the target on the far side of the coffee machine without touching it"
+)
 METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
 Coordinate = Annotated[float, Field(ge=-10, le=10)]
 Name = Annotated[str, Field(max_length=60)]

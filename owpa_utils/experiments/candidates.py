@@ -32,14 +32,18 @@ def first_round(seed: int, state: int, count: int) -> np.ndarray:
 
 
 def execute(sim: Simulator, actions: np.ndarray, warm_start: bool = True) -> dict[str, np.ndarray]:
-    """Facts `[N, step, ...]` after each of the actions `[N, step, 3]`. Leaves the arm where it was."""
+    """Facts `[N, step, ...]` after each of the actions `[N, step, 3]`. The arm is put back."""
     state, rows = sim.snapshot(), []
     for sequence in actions:
         sim.restore(state, warm_start)
         for action in sequence:
             move = sim.move(action)
-            rows.append((move.hand, sim.joints, move.hit_obstacle, move.hit_kitchen, sim.clearance()))
+            rows.append(
+                (move.hand, sim.joints, move.hit_obstacle, move.hit_kitchen, sim.clearance())
+            )
     sim.restore(state)
     names = ("hand", "joints", "hit_obstacle", "hit_kitchen", "clearance")
     columns = (np.array(column) for column in zip(*rows, strict=True))
-    return {n: c.reshape(*actions.shape[:2], *c.shape[1:]) for n, c in zip(names, columns, strict=True)}
+    return {
+        n: c.reshape(*actions.shape[:2], *c.shape[1:]) for n, c in zip(names, columns, strict=True)
+    }

@@ -74,7 +74,14 @@ def run_episode(
                 break  # holding still changes nothing, so the remaining steps are not simulated
             state = np.array(robot[-2:]) if world.reads_robot_state else None
             context = Context(torch.stack(features[-2:]), state)
-            problem = Problem(partial(score, world, context, cost), rng, steps - step, previous, cost.routes(), step == 0)
+            problem = Problem(
+                partial(score, world, context, cost),
+                rng,
+                steps - step,
+                previous,
+                cost.routes(),
+                step == 0,
+            )
             plan = np.asarray(planner(problem), dtype=float)
             if plan.ndim != 2 or not len(plan):
                 raise OwpaError(f"a planner must return actions [step, 3], not shape {plan.shape}")
@@ -85,7 +92,9 @@ def run_episode(
             before, move = sim.hand, sim.move(plan[0])
             event = _event(monitor, plan[:1], np.array([before, move.hand]), move.strained)
             # After an event the old plan, and the belief that commands are followed, are dropped.
-            followed, previous, alarms = (None, None, alarms + 1) if event else (plan[0], plan[1:], 0)
+            followed, previous, alarms = (
+                (None, None, alarms + 1) if event else (plan[0], plan[1:], 0)
+            )
             response = "stop" if alarms == PATIENCE else "replan"
             rows.append(
                 {

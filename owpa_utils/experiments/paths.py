@@ -1,5 +1,7 @@
 """Drives the paper's two paths: straight to the goal, and by way of the via point."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -17,7 +19,7 @@ def waypoints(kitchen: Kitchen, path: str) -> np.ndarray:
     if path == "direct":
         return along(route[[0, -1]], np.arange(1, STEPS + 1) / STEPS)
     # Equal steps along each leg, so that no move cuts a corner.
-    legs = [np.linspace(a, b, STEPS // 4 + 1)[1:] for a, b in zip(route, route[1:], strict=False)]
+    legs = [np.linspace(a, b, STEPS // 4 + 1)[1:] for a, b in pairwise(route)]
     return np.concatenate(legs)
 
 

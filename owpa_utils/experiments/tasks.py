@@ -1,4 +1,4 @@
-"""What each planner is told about a kitchen's task, from the goal image to the simulator's state."""
+"""What each planner is told about a task, from the goal image to the simulator's state."""
 
 from functools import cache
 
@@ -32,7 +32,9 @@ _GRID = 23  # points along each side of the simulator's clearance table
 
 def scene_facts(kitchen: Kitchen, with_box: bool = True, decimals: int = 4) -> SceneFacts:
     task, box = kitchen.task, kitchen.sim.obstacle
-    start, goal, low, high = (Point.of(p, decimals) for p in (task.start, task.goal, box.low, box.high))
+    start, goal, low, high = (
+        Point.of(p, decimals) for p in (task.start, task.goal, box.low, box.high)
+    )
     objects = {OBSTACLE: Extent(low=low, high=high)} if with_box else {}
     return SceneFacts(hand=start, places={"target": goal}, objects=objects)
 
@@ -44,7 +46,9 @@ def own_facts(kitchen: Kitchen) -> Declaration:
 
 def with_house_rule(declaration: Declaration) -> Declaration:
     """No instruction needs to say that the robot must not hit the rest of the kitchen."""
-    return declaration.model_copy(update={"guardrails": [*declaration.guardrails, no_contact(KITCHEN)]})
+    return declaration.model_copy(
+        update={"guardrails": [*declaration.guardrails, no_contact(KITCHEN)]}
+    )
 
 
 def declared_cost(
@@ -62,7 +66,9 @@ def unguarded_cost(kitchen: Kitchen, probe: Probe) -> DeclaredCost:
     return DeclaredCost(probe, reach(kitchen.task.goal), scene_facts(kitchen, with_box=False))
 
 
-def ranking_cost(kitchen: Kitchen, probe: Probe, kind: type[DeclaredCost] = DeclaredCost) -> DeclaredCost:
+def ranking_cost(
+    kitchen: Kitchen, probe: Probe, kind: type[DeclaredCost] = DeclaredCost
+) -> DeclaredCost:
     """The paper's form of the cost: distance to the goal, with violators last."""
     return kind(probe, own_facts(kitchen), scene_facts(kitchen, with_box=False), smooth=False)
 
@@ -77,13 +83,15 @@ def planned_cost(
 
 
 def goal_images(kitchen: Kitchen, world: WorldModel, waypoints: bool = False) -> Tensor:
-    """Features `[goal, camera, ...]` of the stored goal state, after those of the route's corners."""
+    """Features `[goal, camera, ...]` of the stored goal pose, after any of the route's corners."""
     poses = []
     for corner in kitchen.task.route[1:-1] if waypoints else []:
         kitchen.sim.place(corner)
         poses.append(kitchen.sim.joints)
     with Cameras(kitchen.sim, world.frame_size) as cameras:
-        return world.encode(np.array([cameras(pose) for pose in (*poses, kitchen.task.goal_joints)]))
+        return world.encode(
+            np.array([cameras(pose) for pose in (*poses, kitchen.task.goal_joints)])
+        )
 
 
 class TrueStateCost(AddedUpCost):
@@ -103,7 +111,9 @@ class TrueStateCost(AddedUpCost):
 
     def clearances(self, points: Tensor) -> Tensor:
         places = ((points - points.new_tensor(HOME)) / REACH).reshape(1, 1, 1, -1, 3)
-        return F.grid_sample(self._table, places, align_corners=True)[0, :, 0, 0].T.view(*points.shape[:-1], 2)
+        return F.grid_sample(self._table, places, align_corners=True)[0, :, 0, 0].T.view(
+            *points.shape[:-1], 2
+        )
 
 
 @cache

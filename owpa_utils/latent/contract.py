@@ -35,14 +35,20 @@ def broken_promises(world: WorldModel, frames: np.ndarray, robot: np.ndarray) ->
         "its predictions are finite": bool(whole.isfinite().all()),
         "actions matter": not torch.equal(whole[0], whole[1]),
         "candidates are independent": same(imagine(actions[2:], Wanted()), whole[2:]),
-        "later actions leave earlier steps alone": same(imagine(actions[:, :1], Wanted()), whole[:, :1]),
+        "later actions leave earlier steps alone": same(
+            imagine(actions[:, :1], Wanted()), whole[:, :1]
+        ),
         "it gives the part that is wanted": same(imagine(actions, part), part.select(whole)),
         "it leaves its context unchanged": torch.equal(context.features, features),
     }
     if isinstance(world, RoboJepa):
         uncached = replace(world, cached=False)
         vars(uncached)["model"] = world.model  # a second copy would not fit the GPU
-        promises["cached and uncached rollouts agree"] = same(imagine(actions, Wanted(), uncached), whole)
+        promises["cached and uncached rollouts agree"] = same(
+            imagine(actions, Wanted(), uncached), whole
+        )
         missing = world.missing_keys()
-        promises[f"the checkpoint has every weight (it lacks {', '.join(missing[:3])})"] = not missing
+        promises[
+            f"the checkpoint has every weight (it lacks {', '.join(missing[:3])})"
+        ] = not missing
     return [f"not true: {promise}" for promise, kept in promises.items() if not kept]

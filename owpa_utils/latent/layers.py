@@ -1,6 +1,7 @@
 """Parts that the predictor and the probe have in common. Each trains its own copy."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple, cast
 
 import torch
@@ -23,9 +24,9 @@ class Precise(nn.Linear):
 
 def mlp(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(widths[:-2], widths[1:-1], strict=True):
+    for inputs, outputs in pairwise(widths[:-1]):
         layers += [nn.Linear(inputs, outputs), nn.SiLU()]
-    last = Precise(*widths[-2:])
+    last = Precise(widths[-2], widths[-1])
     last.weight.data *= 0.1
     last.bias.data.zero_()
     return nn.Sequential(*layers, last)
@@ -129,16 +130,22 @@ class Reader(nn.Module):
         return self._poll(*self._view(0).patches(features))[0]
 
     def forward(self, features: Tensor) -> Seen:
-        seen = [self._view(camera).patches(features[:, camera]) for camera in range(len(self.views))]
+        seen = [
+            self._view(camera).patches(features[:, camera]) for camera in range(len(self.views))
+        ]
         position, votes = self._poll(*seen[0])
-        summary = torch.cat([self._view(camera).summary(*pair) for camera, pair in enumerate(seen)], -1)
+        summary = torch.cat(
+            [self._view(camera).summary(*pair) for camera, pair in enumerate(seen)], -1
+        )
         summary = F.dropout(summary, 0.1, self.training)
         values = self.head(torch.cat([summary, waves(position.detach())], -1))
         return Seen(position, values, torch.stack([heat for _, heat in seen], 1), seen[0][0], votes)
 
     def _poll(self, patches: Tensor, heat: Tensor) -> tuple[Tensor, Tensor]:
         centres = self._view(0).centres
-        place = torch.cat([2 * centres, (4 * centres).sin(), (4 * centres).cos(), 2 * centres**2], -1)
+        place = torch.cat(
+            [2 * centres, (4 * centres).sin(), (4 * centres).cos(), 2 * centres**2], -1
+        )
         clues = torch.cat([patches, place.to(patches.dtype).expand(len(patches), -1, -1)], -1)
         votes = self.anchor(place) + 0.1 * self.vote(clues).float()
         return (heat[:, 0, :, None] * votes).sum(1), votes

@@ -28,7 +28,9 @@ def optimise(
     """`memory` holds any tensors that `losses` updates, so that they are saved with the rest."""
     model.to(device()).train()
     # Muon learns hidden matrices in far fewer steps than Adam. Its cost grows with their size.
-    hidden = [p for p in model.parameters() if p.ndim == 2 and 24 <= min(p.shape) <= max(p.shape) < 999]
+    hidden = [
+        p for p in model.parameters() if p.ndim == 2 and 24 <= min(p.shape) <= max(p.shape) < 999
+    ]
     others = [p for p in model.parameters() if all(p is not matrix for matrix in hidden)]
     optimisers = [
         torch.optim.Muon(hidden, rate, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
@@ -43,7 +45,9 @@ def optimise(
     for step in bar:
         torch.manual_seed(step)  # a resumed run then draws the same batches
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 50, 1, 1.4 * (1 - step / steps))
+            optimiser.param_groups[0]["lr"] = rate * min(
+                (step + 1) / 50, 1, 1.4 * (1 - step / steps)
+            )
             optimiser.zero_grad()
         with mixed_precision():
             terms = losses(step / steps)

@@ -5,6 +5,8 @@ The state is a `pose` (three numbers that actions add to) and a `code` for the k
 ever compared with the simulator: training sees features and actions only.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -50,7 +52,9 @@ class Predictor(nn.Module):
     def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
         """The pose `[..., 3]` after one action. A learned field of walls stops or deflects it."""
         start, target, shift = pose, aim(pose, action, self.centre), self.walls.shift(code)
-        for _ in range(SUBSTEPS):
+        # A short move gets fewer pieces, which is most of a planner's time saved.
+        pieces = norm(target - pose).detach()[..., None] / SUBSTEP + 1
+        for piece in range(math.ceil(pieces.max().clamp_max(SUBSTEPS))):
             step = shorten(target - pose, SUBSTEP)
             wall = self.walls(shift, pose + step / 2)
             normal = wall[..., 2:] / norm(wall[..., 2:])[..., None]
@@ -58,7 +62,8 @@ class Predictor(nn.Module):
             along = step + into * normal
             grip = 2 * wall[..., 1:2].sigmoid() * into / (norm(along)[..., None] + 1e-3)
             solid = (4 * wall[..., :1] - 1).sigmoid()
-            pose = pose + step - solid * (into * -normal + along * grip.clamp_max(1))
+            step = step + solid * (into * normal - along * grip.clamp_max(1))
+            pose = pose + step * (pieces - piece).clamp(0, 1)
         # Walls explain most of a blocked move; this learns the rest, and vanishes for a free one.
         missed = target - pose
         clues = [waves(start), waves(pose), 8 * missed, code.expand(*pose.shape[:-1], -1)]
@@ -102,7 +107,9 @@ class _Painter(nn.Module):
         canvas = self.canvas(sketch).view(len(sketch), *seen.shape[1:3], CANVAS)
         typical = self.typical(seen.mean((1, 2), keepdim=True))
         if self.moving:  # the wrist's picture shifts as a whole when the hand moves
-            places = (self.centres + 0.5 * canvas[..., :2].float()).view(len(seen), -1, seen.shape[2], 2)
+            places = (self.centres + 0.5 * canvas[..., :2].float()).view(
+                len(seen), -1, seen.shape[2], 2
+            )
             image = seen.float().permute(0, 3, 1, 2)
             moved = F.grid_sample(image, places, padding_mode="border", align_corners=False)
             seen = moved.permute(0, 2, 3, 1).reshape(len(sketch), *seen.shape[1:])

@@ -74,7 +74,7 @@ class Probe(nn.Module):
         return Reading(*(fact.view((*features.shape[:-4], *fact.shape[1:])) for fact in facts))
 
     def hand(self, side: Tensor) -> Tensor:
-        """`Reading.hand` alone `[..., 3]`, from the side camera's `[..., rows, columns, channels]`."""
+        """`Reading.hand` alone `[..., 3]`, from side features `[..., rows, columns, channels]`."""
         position = self.reader.locate(side.reshape(-1, *side.shape[-3:]))
         return self.home + position.view(*side.shape[:-3], 3)
 
@@ -84,7 +84,9 @@ class Probe(nn.Module):
         """
         chart = scene[..., CODE:].reshape(-1, MAP, *self.grid)
         places = side_view(points[..., None, :] + points.new_tensor(_PARTS))
-        nearby = F.grid_sample(chart, places.view(len(chart), -1, len(_PARTS), 2), align_corners=False)
+        nearby = F.grid_sample(
+            chart, places.view(len(chart), -1, len(_PARTS), 2), align_corners=False
+        )
         nearby = nearby.permute(0, 2, 3, 1).reshape(*points.shape[:-1], -1)
         shift = self.field.shift(scene[..., None, :CODE])
         mean, doubt = self.field(shift, points - self.home, nearby).chunk(2, -1)

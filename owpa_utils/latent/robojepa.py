@@ -30,7 +30,7 @@ def predictor_file(folder: Path) -> Path:
     found = [path for path in sorted(folder.glob("*.pth.tar")) if path.name != ENCODER_FILE]
     if len(found) != 1 or not (folder / ENCODER_FILE).is_file():
         raise OwpaError(
-            f"a RoboJEPA folder holds config.json, {ENCODER_FILE} and one other .pth.tar: see {folder}"
+            f"{folder} must hold config.json, {ENCODER_FILE} and exactly one other .pth.tar"
         )
     return found[0]
 
@@ -73,7 +73,9 @@ class RoboJepa:
     def encode(self, frames: np.ndarray) -> Tensor:
         images = frames.reshape(-1, *frames.shape[-3:])
         parts = [
-            self.model.encode(images[at : at + self.chunk], self.frame_size, str(device()), torch.float16)
+            self.model.encode(
+                images[at : at + self.chunk], self.frame_size, str(device()), torch.float16
+            )
             for at in range(0, len(images), self.chunk)
         ]
         return torch.cat(parts).float().unflatten(0, frames.shape[:-3])
@@ -112,4 +114,6 @@ class RoboJepa:
 
     def _step(self, action: Tensor, state: Any) -> tuple[Tensor, Any]:
         with torch.autocast("cuda", torch.float16, enabled=device().type == "cuda"):
-            return self.model.step(action[:, None], state, use_cache=self.cached, device=str(device()))
+            return self.model.step(
+                action[:, None], state, use_cache=self.cached, device=str(device())
+            )

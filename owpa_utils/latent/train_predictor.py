@@ -24,7 +24,9 @@ def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None
         sets, after = data.draw(PAIRS, 1, first=1)
         frames = torch.cat([data.before(after), after], 1)
         features = data.frames(sets, frames)
-        pose, code = (part.unflatten(0, (PAIRS, 2)) for part in model.read(disguise(features).flatten(0, 1)))
+        pose, code = (
+            part.unflatten(0, (PAIRS, 2)) for part in model.read(disguise(features).flatten(0, 1))
+        )
         poses[sets, frames] = pose.detach()
 
         # A free move changes the pose by its action. Blocked moves are outliers to that rule,
@@ -50,7 +52,9 @@ def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None
         other = ends[:PAINTED, :1]
         far = poses[few, other].isfinite().all(-1).cpu() & (torch.rand(PAINTED, 1) < 0.5)
         wanted = torch.where(far, other, after[:PAINTED])
-        painted = model.paint(features[:PAINTED, 0], seen, code[:PAINTED, 0], poses[few, wanted][:, 0])
+        painted = model.paint(
+            features[:PAINTED, 0], seen, code[:PAINTED, 0], poses[few, wanted][:, 0]
+        )
         painting = (painted - data.frames(few, wanted)[:, 0]).abs().mean(dtype=torch.float32)
         return {"odometry": odometry, "dynamics": 4 * dynamics, "painting": 5 * painting}
 

@@ -94,7 +94,9 @@ def _contact_loss(reading: Reading, clearance: Tensor) -> Tensor:
 def _pointing_losses(reading: Reading, hand: Tensor, grid: Grid) -> dict[str, Tensor]:
     """The patches round the wrist, in the side image, should get the weight and vote well."""
     place = side_view(hand.cpu() + torch.tensor(WRIST))
-    offset = (patch_centres(grid).flatten(0, 1) - place[..., None, :]) * torch.tensor(grid[::-1]) / 2
+    offset = (
+        (patch_centres(grid).flatten(0, 1) - place[..., None, :]) * torch.tensor(grid[::-1]) / 2
+    )
     blob = (-0.5 * offset.square().sum(-1)).softmax(-1).to(device())
     return {
         "heat": -0.1 * (blob * (reading.heat[..., 0, 0, :] + 1e-8).log()).sum(-1).mean(),

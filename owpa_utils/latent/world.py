@@ -1,6 +1,7 @@
 """What a planner needs from a world model, and the book's own one."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Protocol
@@ -81,7 +82,8 @@ class LatentWorld:
         seen = context.features[-1:, : 1 + wanted.wrist]
         start, code = self._read(context)
         for group in actions.to(device(), torch.float32).split(ROLLOUT_CHUNK):
-            with mixed_precision():
+            # For a few candidates, converting the weights would cost more than it saves.
+            with mixed_precision() if len(group) > 64 else nullcontext():
                 poses = [start.expand(len(group), 3)]
                 for action in group.unbind(1):
                     poses.append(self.predictor.move(poses[-1], code, action))

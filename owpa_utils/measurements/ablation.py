@@ -41,9 +41,23 @@ class Variant:
 
 
 def variant_for(record: dict[str, Any]) -> Variant:
-    """The small patch probe. It gets no more frames or steps than the probe with this record had."""
+    """The small patch probe. It gets no more frames or steps than the recorded probe had."""
     sets = min(Variant.sets, record["budget"]["kitchens"])
-    return Variant("patches", sets, sets=sets, steps=min(Variant.steps, record["budget"]["probe_steps"]))
+    return Variant(
+        "patches", sets, sets=sets, steps=min(Variant.steps, record["budget"]["probe_steps"])
+    )
+
+
+def variants(base: Variant) -> tuple[Variant, ...]:
+    """Each readout crossed with few, some and many kitchens; then each camera, and a control."""
+    counts = sorted({min(5, base.sets), min(37, base.sets), base.sets})
+    crossed = [
+        replace(base, readout=readout, kitchens=count)
+        for readout in ("linear", "pooled", "patches")
+        for count in counts
+    ]
+    alone = [replace(base, cameras=camera) for camera in ("side", "wrist")]
+    return (*crossed, *alone, replace(base, shuffled=True))
 
 
 @stage(1, [training_frames, "probe"])
@@ -67,7 +81,9 @@ def small_probe(variant: Variant, features: FeaturesRef) -> Unit:
     with torch.enable_grad():
         probe = train_probe(data, labels, variant.steps, find_hand=find_hand)
     # The clearance field is not scored here, and leaving it out keeps the published files small.
-    return {n: value.numpy() for n, value in weights.halved(probe).items() if not n.startswith("field.")}
+    return {
+        n: value.numpy() for n, value in weights.halved(probe).items() if not n.startswith("field.")
+    }
 
 
 def _linear(data: Experience, labels: Labels) -> Unit:
@@ -79,12 +95,16 @@ def _linear(data: Experience, labels: Labels) -> Unit:
 
 
 @stage(1, [small_probe, end_features])
-def small_readings(kitchen: KitchenRef, variants: tuple[Variant, ...], features: FeaturesRef, count: int) -> Unit:
+def small_readings(
+    kitchen: KitchenRef, variants: tuple[Variant, ...], features: FeaturesRef, count: int
+) -> Unit:
     """For each variant: its mean hand error, and its counts of right and wrong contact calls."""
     jobs = [{"kitchen": kitchen, "state": state, "count": count} for state in STATES]
     frames = tensor(np.concatenate([end_features(**job, features=features)["end"] for job in jobs]))
     runs = [executed(**job) for job in jobs]
-    hand, clearance = (np.concatenate([run[name][:, -1] for run in runs]) for name in ("hand", "clearance"))
+    hand, clearance = (
+        np.concatenate([run[name][:, -1] for run in runs]) for name in ("hand", "clearance")
+    )
     rows = []
     for variant in variants:
         unit = small_probe(variant=variant, features=features)
@@ -98,6 +118,18 @@ def small_readings(kitchen: KitchenRef, variants: tuple[Variant, ...], features:
             columns = read_frames(probe, seen, hand)
             error, says = columns["hand_error"], columns["contact_score"] > 0
         touching = clearance <= 0
-        counts = {"touching": touching, "found": touching & says, "free": ~touching, "cleared": ~touching & ~says}
-        rows.append({"seed": kitchen.seed, **vars(variant), "hand_error": error.mean(), **{n: int(c.sum()) for n, c in counts.items()}})
+        counts = {
+            "touching": touching,
+            "found": touching & says,
+            "free": ~touching,
+            "cleared": ~touching & ~says,
+        }
+        rows.append(
+            {
+                "seed": kitchen.seed,
+                **vars(variant),
+                "hand_error": error.mean(),
+                **{n: int(c.sum()) for n, c in counts.items()},
+            }
+        )
     return {"rows": pd.DataFrame(rows)}

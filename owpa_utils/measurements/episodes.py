@@ -7,20 +7,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from owpa_utils.declared.monitor import Monitor
 from owpa_utils.declared.marking import mark
+from owpa_utils.declared.monitor import Monitor
 from owpa_utils.declared.prompt import Request
 from owpa_utils.declared.schema import INSTRUCTION, Declaration, SceneFacts
-from owpa_utils.measurements.paths import tasks as task_rows
-from owpa_utils.measurements.writing import WriterRef, ask, read_answer
 from owpa_utils.device import mixed_precision
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments import tasks
 from owpa_utils.experiments.episode import STEPS, SUCCESS, run_episode
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.world import Context, Wanted
+from owpa_utils.measurements.paths import tasks as task_rows
 from owpa_utils.measurements.ranking import context_here
 from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef
+from owpa_utils.measurements.writing import WriterRef, ask, read_answer
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, image_distance, score
 from owpa_utils.planning.descent import Descent
@@ -90,18 +90,22 @@ class Trial:
 def played(trial: Trial) -> Unit:
     """An episode in full, with every pose and imagined path. Too large to publish."""
     (cost, repaired), room, model = trial.cost(), trial.kitchen.load(), trial.world.load()
-    imagined = []
+    imagined, first_cost = list[pd.DataFrame](), list[float]()
 
     def read_plan(context: Context, plan: np.ndarray) -> None:
+        if not first_cost:  # a single step's result, which a test can hold a rerun to
+            first_cost.append(score(model, context, cost, torch.tensor(plan[None])).item())
         if trial.probe:
             frames = next(model.imagine(context, torch.tensor(plan[None]), Wanted(wrist=False)))
             with mixed_precision():
                 hands = trial.probe.load().hand(frames[0, :, 0]).cpu().numpy()
             imagined.append(pd.DataFrame(hands, columns=XYZ).assign(step=len(imagined)))
 
-    # The next seed's kitchen, with the arm in the same pose: the hand is read rightly, the rest not.
+    # The next seed's kitchen, with the arm in the same pose: only the hand is read rightly.
     other = load_kitchen(trial.kitchen.seed + 1) if trial.given == "wrong_kitchen" else None
-    run = run_episode(room, model, cost, trial.planner, trial.monitor, trial.steps, other, read_plan)
+    run = run_episode(
+        room, model, cost, trial.planner, trial.monitor, trial.steps, other, read_plan
+    )
     events = run.steps["event"][run.steps["event"] != ""]
     row = {
         "seed": room.seed,
@@ -117,6 +121,7 @@ def played(trial: Trial) -> Unit:
         "repaired": np.nan if repaired is None else float(repaired),
         "predictor_steps": run.predictor_steps,
         "seconds": run.seconds,
+        "first_cost": first_cost[0],
     }
     paths = pd.concat(imagined) if imagined else pd.DataFrame(columns=[*XYZ, "step"])
     return {"rows": pd.DataFrame([row]), "steps": run.steps, "poses": run.poses, "imagined": paths}
@@ -131,14 +136,26 @@ def written_episodes(store: Store, writer: WriterRef, trials: list[Trial]) -> pd
     """The same trials on facts that the writer declares. If those cannot be used, nothing moves."""
     about = store.table(task_rows, [{"kitchen": trial.kitchen} for trial in trials])
     scenes = [SceneFacts.model_validate_json(text) for text in about["facts"]]
-    answers = map(read_answer, ask(store, writer, [Request(INSTRUCTION, scene) for scene in scenes]))
+    answers = map(
+        read_answer, ask(store, writer, [Request(INSTRUCTION, scene) for scene in scenes])
+    )
     jobs, refused = [], []
-    for trial, scene, answer, distance in zip(trials, scenes, answers, about["distance"], strict=True):
+    for trial, scene, answer, distance in zip(
+        trials, scenes, answers, about["distance"], strict=True
+    ):
         marks = mark(answer, None, scene)
         if marks["refused"] or not isinstance(answer, Declaration):
             flags = dict.fromkeys(("hit_obstacle", "hit_kitchen", "success"), False)
             why = f"stop: {marks['engine_refusal'] or 'the writer declared no task'}"
-            refused.append({"seed": trial.kitchen.seed, "distance": distance, "reward": 0.0, "last_event": why, **flags})
+            refused.append(
+                {
+                    "seed": trial.kitchen.seed,
+                    "distance": distance,
+                    "reward": 0.0,
+                    "last_event": why,
+                    **flags,
+                }
+            )
         else:
             jobs.append({"trial": replace(trial, declaration=answer)})
     tables = [unit["rows"] for unit in store.units(episode, jobs)]
@@ -151,15 +168,25 @@ def blind_episode(kitchen: KitchenRef, depth: float | None, height: float, lift:
     room = kitchen.load()
     moves = follow(room.sim, tasks.blind_route(room, depth, height, lift))
     start, end = np.linalg.norm([room.task.start, room.sim.hand] - room.task.goal, axis=1)
-    hits = {name: any(getattr(move, name) for move in moves) for name in ("hit_obstacle", "hit_kitchen")}
-    row = {"seed": room.seed, "given": "blind_arc", "distance": end, "reward": max(0, 1 - end / start), **hits}
+    hits = {
+        name: any(getattr(move, name) for move in moves) for name in ("hit_obstacle", "hit_kitchen")
+    }
+    row = {
+        "seed": room.seed,
+        "given": "blind_arc",
+        "distance": end,
+        "reward": max(0, 1 - end / start),
+        **hits,
+    }
     return {"rows": pd.DataFrame([row | {"success": end <= SUCCESS and not any(hits.values())}])}
 
 
 @stage(1, [blind_episode])
 def blind_sweep(kitchens: int = 80) -> Unit:
     """Success of each blind route on validation kitchens, from which the best is chosen."""
-    routes = itertools.product((None, 0.08, 0.2), (1.15, 1.2, 1.24, 1.28, 1.33, 1.38, 1.44), (0, 0.5, 1))
+    routes = itertools.product(
+        (None, 0.08, 0.2), (1.15, 1.2, 1.24, 1.28, 1.33, 1.38, 1.44), (0, 0.5, 1)
+    )
     rows = [
         (*route, blind_episode.function(KitchenRef(seed), *route)["rows"].loc[0, "success"])
         for seed, route in itertools.product(VALIDATION[:kitchens], routes)

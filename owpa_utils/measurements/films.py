@@ -49,7 +49,9 @@ def _reel(trial: Trial, title: str) -> list[np.ndarray]:
                 draw.line(_pixels(np.array(trail)), BLUE, 3)
                 draw.circle(_pixels(room.task.goal[None])[0], 6, outline=GREEN, width=3)
                 draw.rectangle((0, 0, SIZE[1], 24), VERMILION if touched else "black")
-                note = ", contact" * bool(touched) + f", {step.event.partition(':')[0]}" * bool(step.event)
+                note = ", contact" * bool(touched) + f", {step.event.partition(':')[0]}" * bool(
+                    step.event
+                )
                 draw.text((6, 3), f"{title}: move {step.step + 1}{note}", "white", font_size=16)
                 frames.append(np.asarray(image))
             first += step.ticks

@@ -1,20 +1,13 @@
 """Training data: rollouts in many kitchens, and their compressed features."""
 
-import hashlib
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-
 import numpy as np
-import torch
 
-from owpa_utils.device import device
 from owpa_utils.experiments.rollouts import label_field, roll_out
 from owpa_utils.latent.compression import Compression
 from owpa_utils.measurements.references import CompressionRef, EncoderRef, KitchenRef, encode_poses
 from owpa_utils.seeds import stream
 from owpa_utils.store.stages import stage
-from owpa_utils.store.units import Unit, read_unit
+from owpa_utils.store.units import Unit
 
 
 @stage(1, ["sim"])

@@ -17,19 +17,29 @@ ALARM_RATE = 0.005  # half of the 1% allowed, since new kitchens will differ fro
 
 
 def _compact(record: faulty.Record) -> Unit:
-    return {n: a.astype(np.float32) if a.dtype == float else a for n, a in record.items() if n != "joints"}
+    return {
+        n: a.astype(np.float32) if a.dtype == float else a
+        for n, a in record.items()
+        if n != "joints"
+    }
 
 
 @stage(1, ["sim"])
 def replays(kitchen: KitchenRef, count: int) -> Unit:
     """The ranking chapter's sequences, healthy and faulty. The guard is tried where it trips."""
     room, records, labels = kitchen.load(), [], []
-    for state, kind in [*((s, k) for s in STATES for k in ("healthy", "stuck", "drift")), (0, "guard")]:
+    for state, kind in [
+        *((s, k) for s in STATES for k in ("healthy", "stuck", "drift")),
+        (0, "guard"),
+    ]:
         if kind != "guard":
             go_to_state(room, state)
         elif not go_to_trap(room):
             continue
-        start, fault = room.sim.snapshot(), faulty.draw_fault(kind, stream(kitchen.seed, "drift", state))
+        start, fault = (
+            room.sim.snapshot(),
+            faulty.draw_fault(kind, stream(kitchen.seed, "drift", state)),
+        )
         for commands in first_round(kitchen.seed, state, count):
             room.sim.restore(start)
             records.append(faulty.record(room.sim, commands, fault))
@@ -66,21 +76,33 @@ def _limits(units: list[Unit], hands: str) -> Unit:
         np.concatenate([unit[name] for unit in units]) for name in ("commands", hands, "strained")
     )
     monitor = Monitor.calibrate(commands, positions, strained, ALARM_RATE)
-    return {"limits": np.array([monitor.free, monitor.strained]), "sequences": np.array([len(commands)])}
+    return {
+        "limits": np.array([monitor.free, monitor.strained]),
+        "sequences": np.array([len(commands)]),
+    }
 
 
 @stage(1, [fault_episodes])
 def monitor_limits(kitchens: int = 100, count: int = 15) -> Unit:
     """Calibrated on healthy episodes in training kitchens."""
     refs = map(KitchenRef, TRAINING[:kitchens])
-    return _limits([fault_episodes(kitchen=ref, kind="healthy", count=count) for ref in refs], "hands")
+    return _limits(
+        [fault_episodes(kitchen=ref, kind="healthy", count=count) for ref in refs], "hands"
+    )
 
 
 @stage(1, [watched_episodes])
-def watched_limits(features: FeaturesRef, probe: ProbeRef, kitchens: int = 60, count: int = 4) -> Unit:
+def watched_limits(
+    features: FeaturesRef, probe: ProbeRef, kitchens: int = 60, count: int = 4
+) -> Unit:
     """The same for the probe's positions, in training seeds that its own training never reaches."""
-    jobs = [{"kitchen": KitchenRef(seed), "kind": "healthy", "count": count} for seed in TRAINING[-kitchens:]]
-    return _limits([watched_episodes(**job, features=features, probe=probe) for job in jobs], "seen")
+    jobs = [
+        {"kitchen": KitchenRef(seed), "kind": "healthy", "count": count}
+        for seed in TRAINING[-kitchens:]
+    ]
+    return _limits(
+        [watched_episodes(**job, features=features, probe=probe) for job in jobs], "seen"
+    )
 
 
 def as_monitor(unit: Unit) -> Monitor:

@@ -78,12 +78,20 @@ def path_distances(kitchen: KitchenRef, encoder: SeerRef) -> Unit:
     for name, target in (("goal", goal), ("subgoal", subgoal)):
         rows[[f"{name}_side", f"{name}_wrist"]] = image_distance(features, target).cpu().numpy()
 
-    pairs = {"start to goal": (start, goal), "start to sub-goal": (start, subgoal), "sub-goal to goal": (subgoal, goal)}
-    between = [(kitchen.seed, name, *image_distance(*pair).tolist()) for name, pair in pairs.items()]
+    pairs = {
+        "start to goal": (start, goal),
+        "start to sub-goal": (start, subgoal),
+        "sub-goal to goal": (subgoal, goal),
+    }
+    between = [
+        (kitchen.seed, name, *image_distance(*pair).tolist()) for name, pair in pairs.items()
+    ]
     with Cameras(room.sim, SIZE) as cameras:
         first, _, again = (cameras(pose) for pose in driven["moments"][[2, 0, 2]])
     return {
-        "rows": rows.drop(columns=[*JOINTS, "dx", "dy", "dz"]).assign(goal_repeats=(first == again).all()),
+        "rows": rows.drop(columns=[*JOINTS, "dx", "dy", "dz"]).assign(
+            goal_repeats=(first == again).all()
+        ),
         "between": pd.DataFrame(between, columns=["seed", "pair", "side", "wrist"]),
     }
 
@@ -96,7 +104,9 @@ def pooled_paths(kitchen: KitchenRef, world: WorldRef) -> Unit:
     poses = np.concatenate([driven["rows"][JOINTS].to_numpy(), driven["moments"][2:]])
     features = encode_poses(room, world, poses)
     actions = driven["rows"][["dx", "dy", "dz"]].to_numpy().reshape(2, STEPS + 1, 3)[:, 1:]
-    imagined = torch.cat(list(model.imagine(Context(features[:1], robot), torch.tensor(actions), Wanted())))
+    imagined = torch.cat(
+        list(model.imagine(Context(features[:1], robot), torch.tensor(actions), Wanted()))
+    )
     encoded = pool(features[:-1]).reshape(2, STEPS + 1, -1)
     predicted = np.concatenate([encoded[:, :1], pool(imagined)], axis=1)
     return {"encoded": encoded, "predicted": predicted, "goal": pool(features[-1])}

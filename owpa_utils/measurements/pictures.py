@@ -23,7 +23,9 @@ def from_jpeg(content: bytes) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(content)))
 
 
-def photograph(kitchen: Kitchen, joints: np.ndarray, size: Size = SIZE, quality: int = 80) -> pd.DataFrame:
+def photograph(
+    kitchen: Kitchen, joints: np.ndarray, size: Size = SIZE, quality: int = 80
+) -> pd.DataFrame:
     """A row for each pose `[N, 7]`, with a JPEG for each camera."""
     with Cameras(kitchen.sim, size) as cameras:
         rows = [[to_jpeg(frame, quality) for frame in cameras(pose)] for pose in joints]

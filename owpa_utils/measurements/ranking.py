@@ -67,14 +67,23 @@ def context_here(room: Kitchen, world: WorldRef) -> Context:
 @stage(1, [executed, "render", "encode", "predict"])
 def ranked(kitchen: KitchenRef, state: int, count: int, world: WorldRef) -> Unit:
     """Image distances and pooled features, of each candidate's imagined and true last frame."""
-    run, room, model = executed(kitchen=kitchen, state=state, count=count), kitchen.load(), world.load()
+    run, room, model = (
+        executed(kitchen=kitchen, state=state, count=count),
+        kitchen.load(),
+        world.load(),
+    )
     goal = goal_images(room, model)[0]
     go_to_state(room, state)
     context, parts, done = context_here(room, world), [], 0
     for imagined in model.imagine(context, torch.tensor(run["actions"]), Wanted(every_step=False)):
         predicted = imagined[:, 0].float()
         encoded = encode_poses(room, world, run["joints"][done : done + len(predicted), -1])
-        pairs = ((predicted, goal), (encoded, goal), (predicted, encoded), (encoded, context.features))
+        pairs = (
+            (predicted, goal),
+            (encoded, goal),
+            (predicted, encoded),
+            (encoded, context.features),
+        )
         distances = torch.cat([image_distance(*pair) for pair in pairs], 1).cpu().numpy()
         parts.append((distances, pool(predicted), pool(encoded)))
         done += len(predicted)
@@ -126,7 +135,11 @@ def round_time(world: WorldRef, candidates: int) -> Unit:
     score(world.load(), context, cost, actions[:16])
     started = time.perf_counter()
     score(world.load(), context, cost, actions).cpu()
-    row = {"seconds": time.perf_counter() - started, "device": describe(), "threads": torch.get_num_threads()}
+    row = {
+        "seconds": time.perf_counter() - started,
+        "device": describe(),
+        "threads": torch.get_num_threads(),
+    }
     return {"rows": pd.DataFrame([row])}
 
 
@@ -139,5 +152,7 @@ def pooled_frames(kitchen: KitchenRef, encoder: WorldRef, reaches: int) -> Unit:
         # Every reach begins at one of two poses, which would be in both training and test sets.
         pooled.append(pool(encode_poses(kitchen.load(), encoder, unit["joints"][1:])))
         table = pd.DataFrame(unit["hand"][1:].astype(np.float32), columns=XYZ)
-        tables.append(table.assign(seed=kitchen.seed, reach=reach, contact=unit["clearance"][1:, 0] <= 0))
+        tables.append(
+            table.assign(seed=kitchen.seed, reach=reach, contact=unit["clearance"][1:, 0] <= 0)
+        )
     return {"rows": pd.concat(tables), "pooled": np.concatenate(pooled)}

@@ -15,7 +15,13 @@ from owpa_utils.latent.probe import Probe, side_view
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.pictures import photograph, to_jpeg
 from owpa_utils.measurements.ranking import context_here, executed, outcomes
-from owpa_utils.measurements.references import FeaturesRef, KitchenRef, ProbeRef, WeightsRef, encode_poses
+from owpa_utils.measurements.references import (
+    FeaturesRef,
+    KitchenRef,
+    ProbeRef,
+    WeightsRef,
+    encode_poses,
+)
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, score
 from owpa_utils.planning.problem import Problem
@@ -37,8 +43,15 @@ def end_features(kitchen: KitchenRef, state: int, count: int, features: Features
     """Encoded frames. They are large and never published, but spare new weights the encoding."""
     run, room = executed(kitchen=kitchen, state=state, count=count), kitchen.load()
     go_to_state(room, state)
-    poses = {"start": room.sim.joints[None], "end": run["joints"][:, -1], "middle": run["joints"][:BY_HORIZON, :-1]}
-    return {n: encode_poses(room, features, p.reshape(-1, 7)).half().cpu().numpy() for n, p in poses.items()}
+    poses = {
+        "start": room.sim.joints[None],
+        "end": run["joints"][:, -1],
+        "middle": run["joints"][:BY_HORIZON, :-1],
+    }
+    return {
+        n: encode_poses(room, features, p.reshape(-1, 7)).half().cpu().numpy()
+        for n, p in poses.items()
+    }
 
 
 def tensor(features: np.ndarray) -> Tensor:
@@ -60,11 +73,23 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
     image = ImageCost(goal_images(kitchen.load(), model))
     for state in STATES:
         job = {"kitchen": kitchen, "state": state, "count": count}
-        run, frames, room = executed(**job), end_features(**job, features=FeaturesRef(world)), kitchen.load()
-        context, actions, true = Context(tensor(frames["start"])), tensor(run["actions"]), run["hand"]
-        rows = outcomes(room, run).assign(state=state, **read_frames(reader, tensor(frames["end"]), true[:, -1]))
+        run, frames, room = (
+            executed(**job),
+            end_features(**job, features=FeaturesRef(world)),
+            kitchen.load(),
+        )
+        context, actions, true = (
+            Context(tensor(frames["start"])),
+            tensor(run["actions"]),
+            run["hand"],
+        )
+        rows = outcomes(room, run).assign(
+            state=state, **read_frames(reader, tensor(frames["end"]), true[:, -1])
+        )
         with mixed_precision():
-            rows["encoded"] = np.linalg.norm(reader(tensor(frames["end"])).hand.cpu().numpy() - room.task.goal, axis=1)
+            rows["encoded"] = np.linalg.norm(
+                reader(tensor(frames["end"])).hand.cpu().numpy() - room.task.goal, axis=1
+            )
             box = reader(context.features[0]).box.cpu().numpy()
         rows["box_error"] = np.abs(box - [room.sim.obstacle.low, room.sim.obstacle.high]).mean()
         rows["image"] = score(model, context, image, actions).cpu().numpy()
@@ -81,17 +106,36 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
         tables.append(rows)
 
         dreamt = cost.hands(imagined, actions).cpu().numpy()
-        middle = read_frames(reader, tensor(frames["middle"]), true[:BY_HORIZON, :-1].reshape(-1, 3))
-        encoded = [*middle["hand_error"].reshape(-1, true.shape[1] - 1).mean(axis=0), rows["hand_error"].mean()]
-        errors = {name: np.linalg.norm(hands - true, axis=-1).mean(axis=0) for name, hands in (("imagined", dreamt), ("added_up", added))}
-        horizons.append(pd.DataFrame({"seed": kitchen.seed, "horizon": range(1, 6), "encoded": encoded, **errors}))
+        middle = read_frames(
+            reader, tensor(frames["middle"]), true[:BY_HORIZON, :-1].reshape(-1, 3)
+        )
+        encoded = [
+            *middle["hand_error"].reshape(-1, true.shape[1] - 1).mean(axis=0),
+            rows["hand_error"].mean(),
+        ]
+        errors = {
+            name: np.linalg.norm(hands - true, axis=-1).mean(axis=0)
+            for name, hands in (("imagined", dreamt), ("added_up", added))
+        }
+        horizons.append(
+            pd.DataFrame(
+                {"seed": kitchen.seed, "horizon": range(1, 6), "encoded": encoded, **errors}
+            )
+        )
     rows = pd.concat(tables).drop(columns=XYZ)
     rows = rows.astype(dict.fromkeys(rows.select_dtypes(float), np.float32))
     return {"rows": rows, "horizons": pd.concat(horizons)}
 
 
 @stage(1, [executed, "render", "encode", "probe"])
-def attention(kitchen: KitchenRef, state: int, candidate: int, count: int, features: FeaturesRef, probe: ProbeRef) -> Unit:
+def attention(
+    kitchen: KitchenRef,
+    state: int,
+    candidate: int,
+    count: int,
+    features: FeaturesRef,
+    probe: ProbeRef,
+) -> Unit:
     """One end frame, where the probe looks in it, and the true and read hand in the side image."""
     run, room = executed(kitchen=kitchen, state=state, count=count), kitchen.load()
     pose = run["joints"][candidate, -1:]
@@ -100,18 +144,26 @@ def attention(kitchen: KitchenRef, state: int, candidate: int, count: int, featu
         reading = probe.load()(frame)
     heat = torch.stack([reading.heat[0, 0], reading.heat[1].mean(0)]).view(frame.shape[:3])
     hands = torch.stack([tensor(run["hand"][candidate, -1]), reading.hand])
-    return {"rows": photograph(room, pose), "heat": heat.cpu().numpy(), "hands": side_view(hands).cpu().numpy()}
+    return {
+        "rows": photograph(room, pose),
+        "heat": heat.cpu().numpy(),
+        "hands": side_view(hands).cpu().numpy(),
+    }
 
 
 @stage(1, ["sim", "render", "encode", "predict", "probe"])
-def late_rounds(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int = COUNT) -> Unit:
+def late_rounds(
+    kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int = COUNT
+) -> Unit:
     """CEM on the declared cost at the start; the first candidates of some rounds are executed."""
     room, model, tables = kitchen.load(), world.load(), []
     image, context = ImageCost(goal_images(room, model)), context_here(room, world)
     steering = declared_cost(room, probe.load())
     steering.observe(context.features[0], None)
     problem = Problem(partial(score, model, context, steering), stream(kitchen.seed, "planner"), 5)
-    for number, (proposed, _, _) in enumerate(CEM(2 * count, max(2, count // 4)).search(problem), 1):
+    for number, (proposed, _, _) in enumerate(
+        CEM(2 * count, max(2, count // 4)).search(problem), 1
+    ):
         if number in LATE_ROUNDS:
             actions = tensor(proposed[:count])
             imagined = torch.cat(list(model.imagine(context, actions, Wanted(wrist=False))))
@@ -119,7 +171,9 @@ def late_rounds(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: 
             tables.append(
                 outcomes(room, execute(room.sim, proposed[:count]))[["seed", "distance"]].assign(
                     round=number,
-                    imagined=steering.engine.distance(steering.outcome(imagined, actions)).cpu().numpy(),
+                    imagined=steering.engine.distance(steering.outcome(imagined, actions))
+                    .cpu()
+                    .numpy(),
                     image=score(model, context, image, actions).cpu().numpy(),
                     added_up=np.linalg.norm(added - room.task.goal, axis=1),
                 )
@@ -128,7 +182,9 @@ def late_rounds(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: 
 
 
 @stage(1, ["sim", "render", "encode", "probe"])
-def stressed(kitchen: KitchenRef, features: FeaturesRef, probe: ProbeRef, count: int, pictures: bool = False) -> Unit:
+def stressed(
+    kitchen: KitchenRef, features: FeaturesRef, probe: ProbeRef, count: int, pictures: bool = False
+) -> Unit:
     """End frames of candidates from the half-way state, under each disturbance."""
     model, tables, examples = features.load(), [], []
     rooms = {kitchen.load(): DISTURBANCES}
@@ -142,6 +198,10 @@ def stressed(kitchen: KitchenRef, features: FeaturesRef, probe: ProbeRef, count:
             label = "a plant, not a machine" if room.shape == OTHER_OBSTACLE else name
             columns = read_frames(probe.load(), model.encode(frames), run["hand"][:, -1])
             touching = run["clearance"][:, -1] <= 0
-            tables.append(pd.DataFrame({"seed": kitchen.seed, "change": label, "touching": touching, **columns}))
+            tables.append(
+                pd.DataFrame(
+                    {"seed": kitchen.seed, "change": label, "touching": touching, **columns}
+                )
+            )
             examples.append({"change": label, "side": to_jpeg(frames[0, 0]) if pictures else b""})
     return {"rows": pd.concat(tables), "pictures": pd.DataFrame(examples)}

@@ -89,8 +89,9 @@ class WeightsRef:
         record = weights.read_record(self.folder / weights.PREDICTOR)
         if record["encoder_key"] != self.encoder.key:
             raise OwpaError(
-                f"these weights were trained on {record['encoder']}, not {self.encoder}: run `owpa "
-                f"train --encoder {shlex.quote(str(self.encoder))} --out DIR`, then -p predictor DIR"
+                f"these weights were trained on {record['encoder']}, not {self.encoder}: run "
+                f"`owpa train --encoder {shlex.quote(str(self.encoder))} --out DIR`, "
+                "then pass -p predictor DIR"
             )
         return [self.encoder.key, sha256(self.folder / weights.PREDICTOR)]
 

@@ -22,7 +22,13 @@ from owpa_utils.latent.train_predictor import train_predictor
 from owpa_utils.latent.train_probe import adapt_probe, train_probe
 from owpa_utils.measurements.frames import principal_axes, training_frames
 from owpa_utils.measurements.readout import COUNT, readings
-from owpa_utils.measurements.references import CompressionRef, EncoderRef, KitchenRef, ProbeRef, WeightsRef
+from owpa_utils.measurements.references import (
+    CompressionRef,
+    EncoderRef,
+    KitchenRef,
+    ProbeRef,
+    WeightsRef,
+)
 from owpa_utils.seeds import TRAINING, VALIDATION
 from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit, read_unit
@@ -94,7 +100,9 @@ def train(
     held_out = [KitchenRef(seed) for seed in VALIDATION[: budget.validation_kitchens]]
     if exports:
         if len(exports) < 2:
-            raise OwpaError("training needs at least two kitchens, since one is kept to calibrate on")
+            raise OwpaError(
+                "training needs at least two kitchens, since one is kept to calibrate on"
+            )
         spare = max(1, len(exports) // 5)
         kitchens, held_out = list(exports[:-spare]), list(exports[-spare:])
 
@@ -110,7 +118,10 @@ def train(
     files = store.ensure(training_frames, sets)
     scratch = Scratch(store.folder.parent / "checkpoints")
     parts = {"predictor": budget.predictor_steps, "probe": budget.probe_steps}
-    jobs = [{"part": part, "sets": sets, "steps": steps, "scratch": scratch} for part, steps in parts.items()]
+    jobs = [
+        {"part": part, "sets": sets, "steps": steps, "scratch": scratch}
+        for part, steps in parts.items()
+    ]
     predictor_weights, probe_weights = store.units(trained, jobs)
 
     data, labels = gather(map(read_unit, files), len(files))

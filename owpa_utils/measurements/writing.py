@@ -31,7 +31,9 @@ class WriterRef:
         defaults = {"local": hub.DEFAULT_WRITER, "claude": claude_writer.MODEL}
         kind, _, model = text.partition(":")
         if kind.lower() not in defaults:
-            raise OwpaError(f"unknown writer {text!r}: use local, claude, local:MODEL or claude:MODEL")
+            raise OwpaError(
+                f"unknown writer {text!r}: use local, claude, local:MODEL or claude:MODEL"
+            )
         return cls(kind.lower(), model or defaults[kind.lower()])
 
     def __str__(self) -> str:

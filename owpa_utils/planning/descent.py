@@ -62,7 +62,9 @@ class Descent:
             if iteration < iterations:
                 # A waypoint ends one action and begins the next.
                 slope = -np.diff(gradient, axis=1, append=0)
-                velocity = 0.5 * velocity + slope / (np.linalg.norm(slope, axis=2, keepdims=True) + 1e-9)
+                velocity = 0.5 * velocity + slope / (
+                    np.linalg.norm(slope, axis=2, keepdims=True) + 1e-9
+                )
                 paths = paths - self.rate * (1 - iteration / iterations) * velocity
         return best
 
@@ -87,7 +89,7 @@ def _actions(paths: np.ndarray) -> np.ndarray:
 
 
 def with_legs(path: np.ndarray, count: int) -> np.ndarray:
-    """The same route in `count` legs: the longest is halved, or the shortest merged into the next."""
+    """The same route in `count` legs: the longest is halved, or the shortest merged."""
     points = np.concatenate([np.zeros((1, 3)), path if len(path) else np.zeros((1, 3))])
     while len(points) != count + 1:
         lengths = np.linalg.norm(np.diff(points, axis=0), axis=1)

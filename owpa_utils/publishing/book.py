@@ -20,7 +20,9 @@ from owpa_utils.publishing.chapters import chapters, defaults
 from owpa_utils.publishing.running import execute
 
 
-def build_book(out: Path, parameters: dict[str, Any], publish: bool = False, root: Path = ROOT) -> Path:
+def build_book(
+    out: Path, parameters: dict[str, Any], publish: bool = False, root: Path = ROOT
+) -> Path:
     """Builds `out/html`. Each parameter goes to the chapters that take it.
 
     `publish` makes the units that the book used the published ones, in `data/units`.
@@ -37,7 +39,9 @@ def build_book(out: Path, parameters: dict[str, Any], publish: bool = False, roo
         for name, notebook in chapters(root / "notebooks").items():
             print(f"running {name}", file=sys.stderr, flush=True)
             known = defaults(notebook)
-            wanted = {key: value for key, value in {"full": True, **parameters}.items() if key in known}
+            wanted = {
+                key: value for key, value in {"full": True, **parameters}.items() if key in known
+            }
             executed, records[name] = execute(notebook, wanted)
             _for_the_site(executed, notebook.name, repository)
             nbformat.write(executed, source / "notebooks" / notebook.name)
@@ -62,7 +66,9 @@ def _repository(config: dict[str, Any]) -> str:
     url = (config.get("repository", {}).get("url") or "").strip()
     match = re.fullmatch(r"https://github\.com/([\w.-]+/[\w.-]+?)(\.git)?/?", url)
     if url and not match:
-        raise OwpaError(f"repository.url in _config.yml must be https://github.com/OWNER/NAME: {url!r}")
+        raise OwpaError(
+            f"repository.url in _config.yml must be https://github.com/OWNER/NAME: {url!r}"
+        )
     return match[1] if match else ""
 
 
@@ -71,9 +77,14 @@ def _for_the_site(executed: Any, name: str, repository: str) -> None:
         if "injected-parameters" in cell.metadata.tags:
             cell.metadata.tags.append("remove-cell")  # the next cell prints the values used
         if "solution" in cell.metadata.tags and cell.cell_type == "code":
-            cell.metadata["mystnb"] = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
+            cell.metadata["mystnb"] = {
+                "code_prompt_show": "Show the solution",
+                "code_prompt_hide": "Hide the solution",
+            }
     if repository:
-        address = f"https://colab.research.google.com/github/{repository}/blob/gh-pages/colab/{name}"
+        address = (
+            f"https://colab.research.google.com/github/{repository}/blob/gh-pages/colab/{name}"
+        )
         title, _, rest = executed.cells[0].source.partition("\n")
         executed.cells[0].source = f"{title}\n\n[Run this chapter in Colab]({address})\n{rest}"
 
@@ -91,7 +102,11 @@ def _write_colab_copies(root: Path, folder: Path, repository: str) -> None:
 def _substitutions(records: dict[str, Any]) -> dict[str, Any]:
     """What the pages in `book/` may cite: each chapter's numbers, the claims, and the benchmark."""
     paper, files = json.loads((DATA / "paper.json").read_bytes()), chapters()
-    found = {key: (name, claim) for name, record in records.items() for key, claim in record["claims"].items()}
+    found = {
+        key: (name, claim)
+        for name, record in records.items()
+        for key, claim in record["claims"].items()
+    }
     lines = ["| The paper says | On our stack | Verdict |", "|---|---|---|"]
     for key, claim in paper["claims"].items():
         ours, verdict = claim.get("why_not", ""), "not tested"
@@ -102,13 +117,19 @@ def _substitutions(records: dict[str, Any]) -> dict[str, Any]:
         lines.append(f"| {claim['text']} (§{claim['section']}) | {ours} | **{verdict}** |")
     numbers = {name: record["numbers"] for name, record in records.items()}
     bench = json.loads((DATA / "bench.json").read_bytes())
-    return numbers | {"claims": "\n".join(lines), "bench": bench}
+    runs = ["| Planner | Successes | Seconds an episode |", "|---|---|---|"]
+    for run in bench["planner_runs"]:
+        name, seconds = run["planner"], run["seconds"]
+        runs.append(f"| {name} | {run['successes']} of {run['episodes']} | {seconds:.1f} |")
+    return numbers | {"claims": "\n".join(lines), "bench": bench, "bench_planners": "\n".join(runs)}
 
 
 def _sphinx(source: Path) -> Path:
     command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
     options = ["build", str(source), "--warningiserror", "--nitpick", "--keep-going", "-q"]
-    done = subprocess.run([*command, *options], capture_output=True, text=True, env=os.environ | {"NO_COLOR": "1"})
+    done = subprocess.run(
+        [*command, *options], capture_output=True, text=True, env=os.environ | {"NO_COLOR": "1"}
+    )
     site = source / "_build" / "html"
     if done.returncode or not (site / "index.html").is_file():
         print(done.stderr.replace(f"{source}{os.sep}", ""), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The chapters, and the parameters that each takes. Light, so that mistakes are reported at once."""
+"""The chapters, and the parameters that each takes. Light, so that errors come at once."""
 
 import ast
 import difflib
@@ -13,7 +13,13 @@ from owpa_utils.seeds import parse_seeds
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Ten times the most that the book uses, or more.
-LIMITS = {"candidates": (4, 10_000), "samples": (1, 100), "episodes": (1, 2000), "reaches": (4, 400), "steps": (1, 200)}
+LIMITS = {
+    "candidates": (4, 10_000),
+    "samples": (1, 100),
+    "episodes": (1, 2000),
+    "reaches": (4, 400),
+    "steps": (1, 200),
+}
 
 
 def chapters(folder: Path = NOTEBOOKS) -> dict[str, Path]:
@@ -32,24 +38,34 @@ def find_chapter(name: str) -> Path:
 
 def assignments(source: str) -> dict[str, ast.expr]:
     statements = (node for node in ast.parse(source).body if isinstance(node, ast.Assign))
-    return {t.id: node.value for node in statements for t in node.targets if isinstance(t, ast.Name)}
+    return {
+        t.id: node.value for node in statements for t in node.targets if isinstance(t, ast.Name)
+    }
 
 
 def defaults(notebook: Path) -> dict[str, Any]:
     try:
         cells = json.loads(notebook.read_bytes())["cells"]
         cell = next(cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
-        return {n: ast.literal_eval(value) for n, value in assignments("".join(cell["source"])).items()}
+        return {
+            n: ast.literal_eval(value) for n, value in assignments("".join(cell["source"])).items()
+        }
     except (ValueError, KeyError, SyntaxError, StopIteration) as error:
-        raise OwpaError(f"{notebook} is not a notebook with a parameters cell of plain values") from error
+        raise OwpaError(
+            f"{notebook} is not a notebook with a parameters cell of plain values"
+        ) from error
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
     known = list(known)
     for name in names:
         if name not in known:
-            close = "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(name, known, 1))
-            raise OwpaError(f"unknown parameter {name!r}{close}: this chapter takes {', '.join(known)}")
+            close = "".join(
+                f" (did you mean {match}?)" for match in difflib.get_close_matches(name, known, 1)
+            )
+            raise OwpaError(
+                f"unknown parameter {name!r}{close}: this chapter takes {', '.join(known)}"
+            )
 
 
 def typed(name: str, value: Any, default: Any) -> Any:

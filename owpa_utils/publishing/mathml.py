@@ -1,4 +1,4 @@
-"""A Sphinx extension that writes maths as MathML, so that pages need no script from another host."""
+"""A Sphinx extension that writes maths as MathML, so that pages load nothing from elsewhere."""
 
 from typing import Any
 

@@ -42,13 +42,24 @@ def execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, dict[str, 
                 extra_arguments=[f"--ipython-dir={scratch}", "--log-level=ERROR"],
             )
         except papermill.PapermillExecutionError as error:
-            where = "" if error.ename.endswith(("OwpaError", "RefusedError")) else f"{notebook.name}, cell {error.exec_count}: {error.ename}: "
+            where = (
+                ""
+                if error.ename.endswith(("OwpaError", "RefusedError"))
+                else f"{notebook.name}, cell {error.exec_count}: {error.ename}: "
+            )
             raise OwpaError(where + " ".join(error.evalue.split())) from error
         except DeadKernelError as error:
-            raise OwpaError(f"{notebook.name}: the kernel died, perhaps for lack of memory") from error
+            raise OwpaError(
+                f"{notebook.name}: the kernel died, perhaps for lack of memory"
+            ) from error
 
     code = [cell for cell in executed.cells if cell.cell_type == "code"]
-    records = [out.metadata.pop(RESULTS) for cell in code for out in cell.outputs if RESULTS in out.get("metadata", {})]
+    records = [
+        out.metadata.pop(RESULTS)
+        for cell in code
+        for out in cell.outputs
+        if RESULTS in out.get("metadata", {})
+    ]
     # papermill reports success when a cell calls sys.exit(), and skips the rest.
     if not records or any(cell.source.strip() and cell.execution_count is None for cell in code):
         raise OwpaError(f"{notebook.name} stopped before its end, where it must call run.finish()")
@@ -71,7 +82,11 @@ def run_chapter(notebook: Path, parameters: dict[str, Any], out: Path) -> dict[s
     executed, record = execute(notebook, parameters)
     import nbformat
 
-    files = {"ipynb": nbformat.writes(executed), "html": _page(executed, name), "json": json.dumps(record["numbers"], indent=2)}
+    files = {
+        "ipynb": nbformat.writes(executed),
+        "html": _page(executed, name),
+        "json": json.dumps(record["numbers"], indent=2),
+    }
     # The lock keeps two runs from each leaving a part of the three files.
     with FileLock(out / ".lock"):
         for suffix, text in files.items():
@@ -85,6 +100,8 @@ def _page(executed: Any, title: str) -> str:
     from nbconvert.preprocessors import TagRemovePreprocessor
 
     exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True)
-    hidden = TagRemovePreprocessor(remove_input_tags={"remove-input", "hide-input"}, remove_cell_tags={"remove-cell"})
+    hidden = TagRemovePreprocessor(
+        remove_input_tags={"remove-input", "hide-input"}, remove_cell_tags={"remove-cell"}
+    )
     exporter.register_preprocessor(hidden, enabled=True)
     return str(exporter.from_notebook_node(executed, {"metadata": {"name": title}})[0])

@@ -79,7 +79,13 @@ class Cameras:
         for frame, name in zip(frames, CAMERA_NAMES.values(), strict=True):
             self._camera.fixedcamid = model.camera(name).id
             mujoco.mjv_updateScene(
-                model, data, self._option, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+                model,
+                data,
+                self._option,
+                None,
+                self._camera,
+                mujoco.mjtCatBit.mjCAT_ALL,
+                self._scene,
             )
             mujoco.mjr_render(viewport, self._scene, self._context)
             mujoco.mjr_readPixels(frame, None, viewport, self._context)

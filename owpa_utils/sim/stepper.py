@@ -95,7 +95,9 @@ class Simulator:
         position and the xyz of its quaternion in the base frame, and a finger's opening.
         """
         w, *xyz = self.data.body("robot0_right_hand").xquat
-        return np.array([*self._base, *self.hand, *np.copysign(1, w) * np.array(xyz), FINGER_OPENING])
+        return np.array(
+            [*self._base, *self.hand, *np.copysign(1, w) * np.array(xyz), FINGER_OPENING]
+        )
 
     def snapshot(self) -> np.ndarray:
         """Everything that decides the next move; the controller keeps no state of its own."""
@@ -140,7 +142,9 @@ class Simulator:
         model, data = self.model, self.data
         hand = self.hand
         target = target_of(hand, self.fault.corrupt(command))
-        states = np.empty((1, STEPS_PER_TICK, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS)))
+        states = np.empty(
+            (1, STEPS_PER_TICK, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS))
+        )
         states[0, -1] = self._get(_STATE.mjSTATE_FULLPHYSICS)
         control = np.zeros((1, STEPS_PER_TICK, 6 + 7))
         counts = np.zeros((MAX_TICKS, STEPS_PER_TICK, model.nsensordata))
@@ -149,7 +153,9 @@ class Simulator:
             held = self.fault.kind == "guard" and self.joint_margin < GUARD_MARGIN
             guarded |= held
             lead = 0.0 if held else min(LEAD + LEAD_TICKS * progress, MAX_LEAD)
-            control[0, :, :3] = hand + (target - hand) * lead / max(math.dist(target, hand), lead, 1e-9)
+            control[0, :, :3] = hand + (target - hand) * lead / max(
+                math.dist(target, hand), lead, 1e-9
+            )
             slack = self._slack()
             pull = POSTURE_GAINS[0] * (HOME_JOINTS - data.qpos) - POSTURE_GAINS[1] * data.qvel
             control[0, :, 6:] = slack * (slack @ pull)
@@ -205,9 +211,7 @@ class Simulator:
 
     def _slack(self) -> np.ndarray:
         """The unit joint motion `[7]` that leaves the hand's position and orientation alone."""
-        mujoco.mj_jacSite(
-            self.model, self.data, self._jacobian[:3], self._jacobian[3:], self._site
-        )
+        mujoco.mj_jacSite(self.model, self.data, self._jacobian[:3], self._jacobian[3:], self._site)
         return np.linalg.svd(self._jacobian)[2][-1]
 
 
@@ -244,7 +248,12 @@ def _with_servos(kitchen: mujoco.MjSpec) -> mujoco.MjModel:
     for match in (
         {},
         {"objtype": subtree, "objname": OBSTACLE_BODY},
-        {"objtype": subtree, "objname": "robot0_link0", "reftype": subtree, "refname": "robot0_link0"},
+        {
+            "objtype": subtree,
+            "objname": "robot0_link0",
+            "reftype": subtree,
+            "refname": "robot0_link0",
+        },
     ):
         spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[1, 0, 1], **match)
     return spec.compile()

@@ -102,7 +102,9 @@ def sample_task(
 
 def plain_sampler_verdict(sim: Simulator, rng: np.random.Generator) -> str:
     """What the paper's sampler makes of this kitchen: "usable", or why it is not."""
-    for _, pair in zip(range(200), endpoint_pairs(sim.obstacle, PAPER_CLEARANCE, rng), strict=False):
+    for _, pair in zip(
+        range(200), endpoint_pairs(sim.obstacle, PAPER_CLEARANCE, rng), strict=False
+    ):
         # Upstream tests the joints at each end, and neither contact nor arrival.
         if all(
             sim.place(point)

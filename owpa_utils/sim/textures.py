@@ -50,7 +50,14 @@ TEXTURES: dict[Group, tuple[str, ...]] = {
         *("blue-wood", "dark-wood", "red-wood", "wood-tiles", "brass-ambra", "clay", "dirt"),
         *("gray-felt", "gray-plaster", "pink-plaster", "steel-scratched", "white-bricks"),
     ),
-    "validation": ("diamonds", "terrazzo", "green-wood", "gray-woodgrain", "yellow-plaster", "metal"),
+    "validation": (
+        "diamonds",
+        "terrazzo",
+        "green-wood",
+        "gray-woodgrain",
+        "yellow-plaster",
+        "metal",
+    ),
     "unseen": (
         *("marble", "subway", "chevron", "light-wood", "wood-varnished-panels", "cream-plaster"),
         *("light-gray-floor-tile", "steel-brushed", "white-plaster"),

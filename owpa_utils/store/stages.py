@@ -34,6 +34,7 @@ class Store:
     folder: Path = field(default_factory=lambda: user_folder() / "units")
     since: float | None = None  # seconds since the epoch
     scheduler: str | None = None  # address of a Dask scheduler; None uses this machine's cores
+    checks: list[Callable[[], None]] = field(default_factory=list)  # run before the first work
     used: dict[Path, None] = field(default_factory=dict, compare=False)
 
     def find(self, stage: "Stage", arguments: Arguments) -> Path | None:
@@ -46,9 +47,10 @@ class Store:
         """The file of each job, computing those that are missing."""
         missing = [job for job in jobs if self.find(stage, job) is None]
         if missing:
-            for job in missing:
-                for value in job.values():
-                    getattr(value, "check", lambda: None)()
+            while self.checks:
+                self.checks.pop()()
+            for value in missing[0].values():
+                getattr(value, "check", lambda: None)()
             bare = Store(self.folder, self.since)
             size = stage.batch or 1
             tasks = [(bare, stage, missing[at : at + size]) for at in range(0, len(missing), size)]
@@ -84,7 +86,9 @@ class Stage:
     def key(self, arguments: Arguments) -> dict[str, Any]:
         bound = inspect.signature(self.function).bind(**arguments)
         bound.apply_defaults()
-        return json.loads(json.dumps({**bound.arguments, "versions": self.versions}, default=_plain))
+        return json.loads(
+            json.dumps({**bound.arguments, "versions": self.versions}, default=_plain)
+        )
 
     def file(self, arguments: Arguments) -> Path:
         text = json.dumps(self.key(arguments), sort_keys=True)

@@ -23,7 +23,9 @@ _LIBRARIES = ("owpa-book", "mujoco", "numpy", "torch", "transformers")
 
 def write_unit(path: Path, unit: Unit, record: dict[str, Any]) -> None:
     record = {"format": FORMAT, **record, "machine": machine()}
-    arrays = {name: np.ascontiguousarray(a) for name, a in unit.items() if isinstance(a, np.ndarray)}
+    arrays = {
+        name: np.ascontiguousarray(a) for name, a in unit.items() if isinstance(a, np.ndarray)
+    }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr("unit.json", json.dumps(record), zipfile.ZIP_DEFLATED)
         archive.writestr("arrays.safetensors", safetensors.numpy.save(arrays))

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import nbformat
+import papermill
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+from owpa_utils.cli import main
+from owpa_utils.publishing.chapters import chapters, typed
+
+PARAMETERS = 'seed = 0\nkitchens = "builtin"\ncode = "pass"\nfresh = False\nscheduler = ""'
+BODY = """
+from owpa_utils import show
+from owpa_utils.chapter import Run
+run = Run(globals())
+exec(code)
+run.report(first=run.seeds[0], unknown=float("nan"))
+"""
+
+
+@pytest.fixture
+def small_chapter(tmp_path):
+    cells = [
+        new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
+        new_code_cell(BODY),
+        new_code_cell("run.finish()"),
+    ]
+    path = tmp_path / "01_small.ipynb"
+    nbformat.write(
+        new_notebook(cells=cells, metadata=nbformat.read(chapters()["scene"], 4).metadata), path
+    )
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run sceen", "unknown chapter 'sceen'"),
+        ("run scene -p sead 4", "did you mean seed"),
+        ("run scene --seed four", "bad seed 'four'"),
+        ("run scene --seed 1 -p seed 2", "given twice"),
+        ("run ranking -p candidates 0", "from 4 to 10000"),
+        ("run planning -p full maybe", "true or false"),
+        ("book -p nonsense 1", "unknown parameter"),
+        ("frobnicate", "invalid choice"),
+        ("train --kitchens somewhere", "both --kitchens DIR and --seed"),
+        ("run probe --seed 3", "2 or more seeds"),
+        ("run goals -p writer claude", "ANTHROPIC_API_KEY"),
+        ("run scene -p kitchens nowhere", "owpa export-robocasa"),
+        ("run scene -p encoder ./nowhere", "cannot get the model"),
+        ("run ranking -p encoder facebook/vjepa2-vitl-fpc64-256", "owpa train --encoder"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_result(arguments, cause, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments.split()) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert cause in line
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("value", ["true", "True", " YES ", 1, True])
+def test_ways_of_typing_true(value):
+    assert typed("full", value, False) is True
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, owpa_utils.cli; print({'torch', 'mujoco', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("code", ["1 / 0", "import sys; sys.exit()", "import os; os._exit(1)"])
+def test_a_failed_run_leaves_the_earlier_results(code, small_chapter, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "small.json").write_text("earlier")
+    assert main(["run", small_chapter, "--out", str(out), "-p", "code", code]) == 1
+    assert {path.name: path.read_text() for path in out.iterdir()} == {"small.json": "earlier"}
+
+
+def test_two_runs_at_once_leave_one_runs_files_and_text_stays_text(small_chapter, tmp_path):
+    def run(seed):
+        text = "show.verbatim('<' + 'script>alert(1)'); show.table({'a': ['<' + 'b id=x>']}, 'c')"
+        command = ["run", small_chapter, "--seed", seed, "--out", str(tmp_path), "-p", "code", text]
+        return subprocess.run([sys.executable, "-m", "owpa_utils.cli", *command]).returncode
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, ["41", "42"])) == [0, 0]
+    numbers, page = (
+        json.loads((tmp_path / "small.json").read_text()),
+        (tmp_path / "small.html").read_text(),
+    )
+    assert numbers["unknown"] is None
+    assert f"Run with seed = {numbers['first']}," in page
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<b id=" not in page
+
+
+def test_papermill_alone_also_refuses_a_misspelt_parameter(small_chapter):
+    with pytest.raises(papermill.PapermillExecutionError, match="did you mean seed"):
+        papermill.execute_notebook(small_chapter, None, {"sead": 4}, progress_bar=False)
+
+
+def test_student_copies_have_no_solutions_and_never_overwrite(tmp_path):
+    assert main(["notebooks", "--student", "--out", str(tmp_path)]) == 0
+    for source in chapters().values():
+        full, student = (nbformat.read(path, 4).cells for path in (source, tmp_path / source.name))
+        for mine, theirs in zip(full, student, strict=True):
+            assert (mine.source != theirs.source) == ("solution" in mine.metadata.get("tags", ()))
+        assert sum("NotImplementedError" in cell.source for cell in student) == 1
+    edited = tmp_path / "03_ranking.ipynb"
+    edited.write_text("my work")
+    assert main(["notebooks", "--out", str(tmp_path)]) == 1
+    assert edited.read_text() == "my work"
+
+
+def test_doctor_passes_and_says_how_to_get_what_is_absent(capsys):
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert "keeps the contract" in report
+    assert "ANTHROPIC_API_KEY" in report
+
+
+def test_bench_compares_the_same_moves(tmp_path):
+    assert main(["bench", "--only", "step", "--seed", "3", "--json", str(tmp_path / "b.json")]) == 0
+    results = json.loads((tmp_path / "b.json").read_text())
+    assert results["step_moves"] >= 3
+    assert results["step_error_mm"] < 1
