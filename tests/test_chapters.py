@@ -68,7 +68,7 @@ def test_the_manuals_python_examples_do_what_they_say():
         exec(block, names)
     assert names["episode"].reward > 0.9
     assert names["risen"].steps["z"].iloc[-1] == pytest.approx(1.2, abs=0.04)
-    assert names["shot"].predictor_steps == 3 * 64 * 3
+    assert names["shot"].predictor_steps == 3 * (64 * 3 + 1)
     assert len(names["lost"].steps) == 2
 
 

@@ -11,7 +11,7 @@ from owpa_utils.experiments.episode import run_episode
 from owpa_utils.experiments.tasks import declared_cost
 from owpa_utils.latent.world import Context
 from owpa_utils.planning.cem import CEM
-from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, score
+from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, look, score
 from owpa_utils.planning.descent import Descent, arcs, first_stride, with_legs
 from owpa_utils.planning.problem import Problem
 from owpa_utils.planning.proposal import propose
@@ -88,7 +88,7 @@ def test_the_gradient_through_probe_and_predictor_matches_finite_differences(kit
     with Cameras(kitchen.sim, world.frame_size) as cameras:
         context = Context(world.encode(cameras())[None])
     cost = declared_cost(kitchen, probe)
-    cost.observe(context.features[0], None)
+    look(world, context, cost)
     problem = Problem(lambda actions: score(world, context, cost, actions), None, 18)
     actions = np.array([[[0.01, 0.02, 0.04], [-0.03, 0.0, 0.03]]])
     nudges = 1e-3 * np.eye(6).reshape(6, 2, 3)
@@ -148,4 +148,4 @@ def test_even_an_episode_of_constant_replanning_is_within_the_budget(routes):
     Descent()(fresh)
     again = replace(to_target(), routes=routes, steps_left=17, first=False)
     Descent()(again)
-    assert fresh.predictor_steps + 17 * again.predictor_steps <= 8400
+    assert fresh.predictor_steps + 17 * again.predictor_steps + 18 <= 8400

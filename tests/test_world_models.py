@@ -74,7 +74,7 @@ def test_robojepa_runs_through_the_chapters_stages(checkpoint):
     assert pooled_frames(kitchen=room, encoder=ref, reaches=1)["pooled"].shape == (12, 6)
     assert pooled_paths(kitchen=room, world=ref)["predicted"].shape == (2, 17, 6)
     trial = Trial(room, "image", CEM(4, 2, 1, 1), ref, None, Monitor((1, 1), (1, 1)), steps=2)
-    assert episode(trial=trial)["rows"].loc[0, "predictor_steps"] == 4 * 2 + 4 * 1
+    assert episode(trial=trial)["rows"].loc[0, "predictor_steps"] == 4 * 2 + 4 * 1 + 2
 
 
 def test_weights_for_another_encoder_are_refused_with_the_command():

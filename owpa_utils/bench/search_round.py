@@ -14,7 +14,7 @@ from owpa_utils.experiments.tasks import declared_cost, goal_images
 from owpa_utils.latent.predictor import Predictor
 from owpa_utils.measurements.ranking import context_here
 from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef
-from owpa_utils.planning.costs import Cost, ImageCost, score
+from owpa_utils.planning.costs import Cost, ImageCost, look, score
 from owpa_utils.stats import spearman
 
 BATCHES = (8, 32, 128)
@@ -57,7 +57,7 @@ def compare_rounds(seed: int, candidates: int = 1024) -> dict[str, float]:
     actions = torch.tensor(first_round(seed, 0, candidates), dtype=torch.float32, device=device())
     results: dict[str, float] = {}
     for name, cost in costs.items():
-        cost.observe(context.features[0], None)
+        look(world, context, cost)
         ours, our_costs = _timed(partial(score, world, context, cost, actions), 2)
         runs = {
             b: _timed(partial(plain_round, world.predictor, context.features, cost, actions, b), 2)

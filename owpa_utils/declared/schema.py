@@ -114,7 +114,7 @@ def no_contact(name: str, margin: float = 0.0) -> NoContact:
     return NoContact(kind="no_contact", object=name, margin=Length(value=margin, unit="m"))
 
 
-def reach(target: np.ndarray, *guardrails: Guardrail, tolerance: float = 0.01) -> Declaration:
+def reach(target: np.ndarray, *guardrails: Guardrail, tolerance: float = 0.02) -> Declaration:
     """The facts of a reach to `target` `[3]`, with the straight line as its plan."""
     goal = Goal(hand_at=Point.of(target), tolerance=Length(value=tolerance, unit="m"))
     return Declaration(kind="task", goal=goal, guardrails=list(guardrails), plan=[goal.hand_at])

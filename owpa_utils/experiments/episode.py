@@ -13,7 +13,7 @@ from owpa_utils.declared.monitor import Monitor, deviations
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.world import Context, WorldModel
-from owpa_utils.planning.costs import Cost, score
+from owpa_utils.planning.costs import Cost, look, score
 from owpa_utils.planning.problem import Planner, Problem
 from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras
@@ -69,11 +69,11 @@ def run_episode(
         for step in range(steps):
             features.append(world.encode(cameras(sim.joints)))
             robot.append(sim.robot_state())
-            cost.observe(features[-1], followed)
-            if cost.arrived and step:
-                break  # holding still changes nothing, so the remaining steps are not simulated
             state = np.array(robot[-2:]) if world.reads_robot_state else None
             context = Context(torch.stack(features[-2:]), state)
+            look(world, context, cost, followed)
+            if cost.arrived and step:
+                break  # holding still changes nothing, so the remaining steps are not simulated
             problem = Problem(
                 partial(score, world, context, cost),
                 rng,
@@ -85,7 +85,8 @@ def run_episode(
             plan = np.asarray(planner(problem), dtype=float)
             if plan.ndim != 2 or not len(plan):
                 raise OwpaError(f"a planner must return actions [step, 3], not shape {plan.shape}")
-            predictor_steps += problem.predictor_steps * (cost.wanted is not None)
+            # One more for the frame imagined in `look`.
+            predictor_steps += (problem.predictor_steps + 1) * (cost.wanted is not None)
             if on_plan:
                 on_plan(context, plan)
 

@@ -22,7 +22,7 @@ from owpa_utils.measurements.ranking import context_here
 from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef
 from owpa_utils.measurements.writing import WriterRef, ask, read_answer
 from owpa_utils.planning.cem import CEM
-from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, image_distance, score
+from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, image_distance, look, score
 from owpa_utils.planning.descent import Descent
 from owpa_utils.seeds import VALIDATION
 from owpa_utils.sim.kitchens import load_kitchen
@@ -31,7 +31,6 @@ from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
 IMAGE_GOALS = ("image", "image_side", "image_waypoints")
-IMAGE_PLANNER = Descent()
 
 
 def sweep_planners() -> list[CEM | Descent]:
@@ -41,7 +40,7 @@ def sweep_planners() -> list[CEM | Descent]:
         CEM(32, 5, 5, 3),
         CEM(64, 8, 8, 5),
         Descent(first_arcs=8, arcs=2, starts=1, first_iterations=2, iterations=1),
-        Descent(first_arcs=24, arcs=4, starts=1, first_iterations=5, iterations=2),
+        Descent(first_arcs=24, arcs=4, starts=1, first_iterations=4, iterations=1),
         Descent(),
     ]
 
@@ -207,7 +206,7 @@ def landscape(kitchen: KitchenRef, world: WorldRef, probe: ProbeRef, side: int =
     goals, context = tasks.goal_images(room, model), context_here(room, world)
     costs = {"image": ImageCost(goals), "declared": tasks.ranking_cost(room, probe.load())}
     for name, cost in costs.items():
-        cost.observe(context.features[0], None)
+        look(model, context, cost)
         rows[name] = score(model, context, cost, torch.tensor(moves[:, None])).cpu().numpy()
     truth = []
     for move in moves:

@@ -23,7 +23,7 @@ from owpa_utils.measurements.references import (
     encode_poses,
 )
 from owpa_utils.planning.cem import CEM
-from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, score
+from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, look, score
 from owpa_utils.planning.problem import Problem
 from owpa_utils.seeds import stream
 from owpa_utils.sim.disturbances import DISTURBANCES, disturbed_frames
@@ -97,7 +97,7 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
         imagined = torch.cat(list(model.imagine(context, actions, Wanted(wrist=False))))
         for name, kind in (("no_predictor", AddedUpCost), ("imagined", DeclaredCost)):
             cost = ranking_cost(room, reader, kind)
-            cost.observe(context.features[0], None)
+            look(model, context, cost)
             outcome = cost.outcome(imagined, actions)
             rows[name] = cost.engine.distance(outcome).cpu().numpy()
             rows[f"{name}_slack"] = cost.engine.slack(outcome).amin(1).cpu().numpy()
@@ -159,7 +159,7 @@ def late_rounds(
     room, model, tables = kitchen.load(), world.load(), []
     image, context = ImageCost(goal_images(room, model)), context_here(room, world)
     steering = declared_cost(room, probe.load())
-    steering.observe(context.features[0], None)
+    look(model, context, steering)
     problem = Problem(partial(score, model, context, steering), stream(kitchen.seed, "planner"), 5)
     for number, (proposed, _, _) in enumerate(
         CEM(2 * count, max(2, count // 4)).search(problem), 1

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 from owpa_utils.errors import OwpaError
@@ -163,10 +164,15 @@ def _calibrate(
     # A state that starts in contact makes every candidate collide, and would flatter the margin.
     mixed = rows[rows.groupby(["seed", "state"])["collided"].transform("mean") < 1]
     touching, collided = rows["clearance"] <= 0, mixed[mixed["collided"]]
-    if collided.empty or touching.nunique() < 2:
+    if mixed["collided"].nunique() < 2 or touching.nunique() < 2:
         raise OwpaError("too few contacts to calibrate the probe on: give it more kitchens")
     false, true, thresholds = roc_curve(touching, rows["contact_score"])
+    slack = mixed[["imagined_slack"]].clip(-0.05, 0.05)
+    odds = LogisticRegression(C=np.inf).fit(100 * slack, mixed["collided"])
     return {
+        # The chance of a collision is a half at this least clearance, and falls over this width.
+        "even_clearance": float(-odds.intercept_[0] / odds.coef_[0, 0] / 100),
+        "doubt_width": float(-1 / odds.coef_[0, 0] / 100),
         "threshold": float(thresholds[1:][np.argmax((true - false)[1:])]),
         "margin": float(collided["imagined_slack"].quantile(1 - MISS_RATE)),
         "miss_rate": MISS_RATE,

@@ -33,9 +33,24 @@ class Cost:
     def observe(self, features: Tensor, command: np.ndarray | None) -> None:
         """See a new frame. `command` led to it; None if there was none, or it was not followed."""
 
+    def anchor(self, still: Tensor) -> None:
+        """See what the model imagines for no move at all, which shows its bias at this frame."""
+
     def routes(self) -> list[np.ndarray]:
         """Paths `[K, 3]` worth trying, as offsets from the hand. The first ends at the goal."""
         return []
+
+
+def look(
+    world: WorldModel, context: Context, cost: Cost, command: np.ndarray | None = None
+) -> None:
+    """Show the cost the newest frame, before any candidate from it is scored."""
+    cost.observe(context.features[-1], command)
+    if cost.wanted is not None:
+        with torch.no_grad():
+            cost.anchor(
+                next(world.imagine(context, torch.zeros(1, 1, 3, device=device()), cost.wanted))
+            )
 
 
 def score(world: WorldModel, context: Context, cost: Cost, actions: Tensor) -> Tensor:
@@ -91,7 +106,7 @@ class DeclaredCost(Cost):
         smooth: bool = True,
     ) -> None:
         self.probe, self.engine = probe, Engine(declaration, scene, READABLE)
-        self.hand = np.zeros(3)
+        self.hand, self._bias = np.zeros(3), np.zeros(3)
         self._plan, self._smooth = plan, smooth
         self._scenes: list[tuple[Tensor, Tensor]] = []
         self._sightings = 0
@@ -105,11 +120,17 @@ class DeclaredCost(Cost):
         # A command that was followed carries earlier readings forward, and averaging them with
         # the new one cancels part of the probe's error.
         self._sightings = 1 if command is None else min(self._sightings + 1, 6)
-        self._seen = reading.hand.cpu().numpy()
-        expected = self._seen if command is None else target_of(self.hand, command)
-        self.hand = expected + (self._seen - expected) / self._sightings
+        seen = reading.hand.cpu().numpy()
+        expected = seen if command is None else target_of(self.hand, command)
+        self.hand = expected + (seen - expected) / self._sightings
         tolerance = self.engine.declaration.goal.tolerance.metres
         self.arrived = bool(np.linalg.norm(self.hand - self.engine.target) < tolerance / 2)
+
+    def anchor(self, still: Tensor) -> None:
+        # Imagined frames share the predictor's error about where the hand began. The probe's
+        # reading of real frames is better, so only the imagined displacement is used.
+        with mixed_precision():
+            self._bias = self.hand - self.probe.hand(still[0, 0, 0]).cpu().numpy()
 
     def routes(self) -> list[np.ndarray]:
         routes = [self.engine.target[None], *([] if self._plan is None else [self._plan[1:]])]
@@ -119,8 +140,7 @@ class DeclaredCost(Cost):
         """The hand after each step, `[N, step, 3]`."""
         with mixed_precision():
             read = self.probe.hand(imagined[:, :, 0])
-        # Imagined frames inherit the error of the one frame that they grew from.
-        return read + read.new_tensor(self.hand - self._seen)
+        return read + read.new_tensor(self._bias)
 
     def clearances(self, points: Tensor) -> Tensor:
         """To the obstacle and the kitchen `[..., 2]`, with the hand at `points` `[..., 3]`."""

@@ -14,12 +14,12 @@ class Descent:
 
     horizon: int = 4
     first_arcs: int = 48  # arcs tried at the first step
-    arcs: int = 12  # and at each later step, beside the last plan
-    starts: int = 3  # how many of the best are refined
-    first_iterations: int = 10
-    iterations: int = 3
+    arcs: int = 6  # and at each later step, beside the last plan
+    starts: int = 2  # how many of the best are refined
+    first_iterations: int = 8
+    iterations: int = 2
     rate: float = 0.015  # metres that a waypoint moves in one iteration, at first
-    stride: float = 0.09  # the longest move executed before looking again
+    stride: float = 0.11  # the longest move executed before looking again
 
     def __call__(self, problem: Problem) -> np.ndarray:
         fresh = problem.first
