@@ -79,13 +79,13 @@ def test_without_a_renderer_the_error_says_what_to_install():
 
 
 def test_side_view_agrees_with_the_renderer(kitchen):
-    """Paint the fingers magenta, and find them in the frame."""
-    sim, model = kitchen.sim, kitchen.sim.model
-    for number in (1, 2):
-        model.geom(f"robot0_gripper0_right_finger{number}_visual").rgba = [1, 0, 1, 1]
-    assert sim.place(np.array([0.35, 0.3, 1.4]))
+    """Repaint the fingers, and see which pixels change."""
+    sim = kitchen.sim
+    assert sim.place(np.array([0.35, 0.35, 1.2]))
     with Cameras(sim, (480, 640)) as cameras:
-        red, green, blue = np.moveaxis(cameras()[0].astype(int), -1, 0)
-    rows, columns = np.nonzero((green < 25) & (red > 60) & (abs(red - blue) < 30))
+        before = cameras()[0]
+        for number in (1, 2):
+            sim.model.geom(f"robot0_gripper0_right_finger{number}_visual").rgba = [1, 0, 1, 1]
+        rows, columns = np.nonzero((cameras()[0] != before).any(axis=-1))
     expected = (side_view(torch.tensor(sim.hand)).numpy() + 1) * [320, 240]
-    assert [np.median(columns), np.median(rows)] == pytest.approx(expected, abs=20)
+    assert [np.mean(columns), np.mean(rows)] == pytest.approx(expected, abs=20)

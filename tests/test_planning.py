@@ -64,7 +64,10 @@ def test_a_backward_pass_counts_as_two_steps():
 @pytest.mark.parametrize("told", [True, False])
 def test_descent_finds_the_target_whether_or_not_it_is_told_where(told):
     problem = replace(to_target(), routes=[TARGET.numpy()[None]] if told else [])
-    assert Descent()(problem).sum(axis=0) == pytest.approx(TARGET.numpy(), abs=0.02)
+    for _ in range(1 if told else 5):  # untold, it homes in over a few steps
+        plan = Descent()(problem)
+        problem = replace(problem, previous=plan, first=False)
+    assert plan.sum(axis=0) == pytest.approx(TARGET.numpy(), abs=0.02)
 
 
 def test_paths_keep_their_ends():

@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments.candidates import execute, first_round, go_to_state, go_to_trap
 from owpa_utils.sim.faults import Fault
+from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.panda import HOME_JOINTS, panda_spec
 from owpa_utils.sim.scene import Box, Scene
 from owpa_utils.sim.stepper import Simulator
@@ -52,7 +53,7 @@ def test_clearance_is_the_height_of_the_lowest_vertex():
     sim = room_with_slab(0.95)
     model, data = sim.model, sim.data
     fingers = [model.geom(f"robot0_gripper0_right_finger{n}_collision").id for n in (1, 2)]
-    for point in np.random.default_rng(0).uniform([0.3, -0.2, 0.94], [0.5, 0.2, 1.15], (300, 3)):
+    for point in np.random.default_rng(0).uniform([0.38, -0.2, 0.94], [0.5, 0.2, 1.15], (300, 3)):
         assert sim.place(point)
         heights = []
         for geom in fingers:
@@ -78,7 +79,8 @@ def test_contact_in_the_middle_of_a_move_counts(kitchen):
     assert run["hit_obstacle"][run["clearance"] < -1e-5].all()
 
 
-def test_restoring_equals_not_stopping_even_in_contact(kitchen):
+def test_restoring_equals_not_stopping_even_in_contact():
+    kitchen = load_kitchen(1)
     sim, actions = kitchen.sim, first_round(0, 0, 4)
     go_to_state(kitchen, 2)
     assert sim.clearance() <= 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import llguidance
@@ -17,6 +18,11 @@ from owpa_utils.hub import model_folder
 MAX_TOKENS = 600
 TEMPERATURE = 0.7
 SHARED = -1  # owner of the tokens that every request may see
+
+
+def _common_start(*sequences: Sequence[int]) -> list[int]:
+    columns = zip(*sequences, strict=False)
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
 
 
 class _Draft:
@@ -73,33 +79,49 @@ class LocalWriter:
         )
         self._cache = transformers.DynamicCache(config=self._model.config)
         self._owners = torch.empty(0, dtype=torch.long)  # of each token in the cache
+        self._common: Sequence[int] = []  # the tokens that begin it
 
     def write(self, requests: Sequence[Request]) -> Iterator[str]:
         """The model's text for each request, in order."""
-        drafts = [self._begin(request) for request in requests]
-        if surplus := int((self._owners != SHARED).sum()):
-            self._cache.crop(-surplus)
-            self._owners = self._owners[:-surplus]
+        prompts = [self._prompt(request) for request in requests]
+        # The examples, and often the scene, are common to all, and are read once.
+        common = _common_start(*(prompt[:-1] for prompt in prompts))
+        self._keep(torch.arange(len(self._owners)) < len(_common_start(common, self._common)))
+        if unread := common[len(self._owners) :]:
+            self._read({SHARED: list(unread)})
+        self._common = common
+        drafts = [
+            _Draft(
+                prompt[len(common) :],
+                llguidance.LLMatcher(self._vocabulary, self._grammar),
+                r.sample,
+            )
+            for prompt, r in zip(prompts, requests, strict=True)
+        ]
         while live := {index: draft for index, draft in enumerate(drafts) if not draft.done}:
+            self._keep(torch.isin(self._owners, torch.tensor([SHARED, *live])))
             logits = self._read({index: draft.unread for index, draft in live.items()})
             for draft, row in zip(live.values(), logits, strict=True):
                 draft.choose(row)
         for draft in drafts:
             yield self._tokenizer.decode(draft.written, skip_special_tokens=True)
 
-    def _begin(self, request: Request) -> _Draft:
+    def _prompt(self, request: Request) -> list[int]:
         turns = [{"role": "system", "content": RULES}, *conversation(request)]
         for special in self._tokenizer.all_special_tokens:
             # Otherwise an instruction could close its own turn and speak as the model.
             turns[-1]["content"] = turns[-1]["content"].replace(special, " ")
-        examples = self._tokenizer.apply_chat_template(turns[:-1], return_dict=False)
-        prompt = self._tokenizer.apply_chat_template(
+        return self._tokenizer.apply_chat_template(
             turns, return_dict=False, add_generation_prompt=True
         )
-        if not len(self._owners):
-            self._read({SHARED: examples})
-        matcher = llguidance.LLMatcher(self._vocabulary, self._grammar)
-        return _Draft(prompt[len(examples) :], matcher, request.sample)
+
+    def _keep(self, tokens: Tensor) -> None:
+        """Forget the cached tokens outside this mask: every later pass would have to copy them."""
+        if not tokens.all():
+            self._owners = self._owners[tokens]
+            layer: Any
+            for layer in self._cache.layers:
+                layer.keys, layer.values = layer.keys[:, :, tokens], layer.values[:, :, tokens]
 
     @torch.no_grad()
     def _read(self, unread: dict[int, list[int]]) -> Tensor:

@@ -1,5 +1,6 @@
 """Renders the side and wrist cameras, without a screen."""
 
+import atexit
 import os
 import sys
 from functools import cache
@@ -29,6 +30,7 @@ def _gl_context() -> Any:
             f"cannot render with {backend} ({type(error).__name__}): install the environment from "
             "environment.yml, or `apt install libegl1 libopengl0 libgl1-mesa-dri`, or set MUJOCO_GL"
         ) from error
+    atexit.register(context.free)  # left to the last moment, it fails noisily
     return context
 
 
