@@ -42,7 +42,8 @@ class Peer:
     solver: str
     samples: int
     iterations: int
-    spread: float  # metres
+    spread: float  # metres, at the first step
+    late_spread: float  # and afterwards
     rate: float = 0.02  # Adam's, for the gradient solver
 
     def __str__(self) -> str:
@@ -62,7 +63,7 @@ class Peer:
             SimpleNamespace(get_cost=get_cost),
             num_samples=self.samples * (FIRST_EFFORT if fresh else 1),
             n_steps=self.iterations * (FIRST_EFFORT if fresh else 1),
-            var_scale=self.spread if fresh else self.spread / 3,
+            var_scale=self.spread if fresh else self.late_spread,
             seed=int(problem.rng.integers(2**31)),
             **options,
         )
@@ -79,13 +80,27 @@ class Peer:
         return first_stride(shorten(plan[0], MAX_STEP).numpy(), ours.stride, problem.steps_left)
 
 
-# For each solver, the settings that did best on validation kitchens, from cheap to dear.
-PEERS = (
-    *(Peer("CEMSolver", n, k, 0.15) for n, k in ((16, 2), (32, 3), (64, 4))),
-    *(Peer("ICEMSolver", n, k, 0.15) for n, k in ((16, 2), (32, 3), (64, 4))),
-    *(Peer("MPPISolver", n, k, 0.15) for n, k in ((32, 3),)),
-    *(Peer("GradientSolver", n, k, 0.15) for n, k in ((4, 3), (8, 6))),
-)
+# Each search at rising budgets. The spreads and the rate were chosen on validation kitchens.
+_SIZES = ((8, 1), (16, 1), (16, 2), (32, 3))
+LADDERS: dict[str, list[Planner]] = {
+    "ours": [
+        Descent(first_iterations=0, iterations=0, arcs=4),
+        Descent(first_iterations=4, iterations=0, arcs=4),
+        Descent(first_iterations=4, iterations=1, arcs=3, starts=1),
+    ],
+    **{
+        solver: [Peer(solver, samples, iterations, 0.12, 0.015) for samples, iterations in _SIZES]
+        for solver in ("ICEMSolver", "CEMSolver", "MPPISolver")
+    },
+    "GradientSolver": [Peer("GradientSolver", 8, n, 0.1, 0.01, 0.008) for n in (1, 3)],
+}
+
+
+def _name(planner: Planner) -> str:
+    if isinstance(planner, Descent):
+        sizes = f"{planner.first_iterations} then {planner.iterations} gradient steps"
+        return f"ours, {planner.arcs} arcs, {sizes}"
+    return str(planner)
 
 
 def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str, Any]:
@@ -106,7 +121,7 @@ def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str,
         if outcomes.count(False) > failures_allowed:
             break
     return {
-        "planner": str(planner) if isinstance(planner, Peer) else "ours",
+        "planner": _name(planner),
         "episodes": len(outcomes),
         "successes": sum(outcomes),
         "seconds": seconds / len(outcomes),
@@ -114,18 +129,30 @@ def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str,
 
 
 def compare_planners(seeds: list[int], folder: Path) -> dict[str, Any]:
-    """If no peer matches our successes, the ratio to its dearest setting is a lower bound."""
+    """The time at which each side first succeeds as often as our default planner does.
+
+    If no peer gets there, the ratio to the dearest one tried is a lower bound.
+    """
     import_solvers(folder)
-    ours = play(Descent(), seeds, len(seeds))
-    runs, matched = [], dict[str, Any]()
-    for peer in PEERS:
-        if peer.solver not in matched:  # a dearer setting of the same solver cannot be faster
-            runs.append(play(peer, seeds, len(seeds) - ours["successes"]))
-            if runs[-1]["successes"] >= ours["successes"]:
-                matched[peer.solver] = runs[-1]["seconds"]
-    theirs = min(matched.values()) if matched else max(run["seconds"] for run in runs)
+    default = play(Descent(), seeds, len(seeds))
+    runs, matched = [default], {"ours": default["seconds"]}
+    for name, ladder in LADDERS.items():
+        for planner in ladder:
+            runs.append(play(planner, seeds, len(seeds) - default["successes"]))
+            if runs[-1]["successes"] >= default["successes"]:
+                matched[name] = runs[-1]["seconds"]
+                break
+            if name != "ours" and any(
+                runs[-1]["seconds"] > t for n, t in matched.items() if n != "ours"
+            ):
+                break  # already slower than a peer that matched
+    ours = matched.pop("ours")
+    dearest = max(run["seconds"] for run in runs if not run["planner"].startswith("ours"))
+    theirs = min(matched.values(), default=dearest)
     return {
-        "planner_speedup": theirs / ours["seconds"],
+        "planner_speedup": theirs / ours,
+        "planner_seconds": ours,
+        "planner_peer_seconds": theirs,
         "planner_speedup_is_lower_bound": not matched,
-        "planner_runs": [ours, *runs],
+        "planner_runs": runs,
     }

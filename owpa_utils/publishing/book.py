@@ -120,7 +120,7 @@ def _substitutions(records: dict[str, Any]) -> dict[str, Any]:
     runs = ["| Planner | Successes | Seconds an episode |", "|---|---|---|"]
     for run in bench["planner_runs"]:
         name, seconds = run["planner"], run["seconds"]
-        runs.append(f"| {name} | {run['successes']} of {run['episodes']} | {seconds:.1f} |")
+        runs.append(f"| {name} | {run['successes']} of {run['episodes']} | {seconds:.2f} |")
     return numbers | {"claims": "\n".join(lines), "bench": bench, "bench_planners": "\n".join(runs)}
 
 

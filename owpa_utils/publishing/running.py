@@ -39,7 +39,7 @@ def execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, dict[str, 
                 kernel_manager_class="owpa_utils.publishing.kernel.OwnKernel",
                 progress_bar=False,
                 stderr_file=sys.stderr,
-                extra_arguments=[f"--ipython-dir={scratch}", "--log-level=ERROR"],
+                extra_arguments=[f"--ipython-dir={scratch}", "--log-level=CRITICAL"],
             )
         except papermill.PapermillExecutionError as error:
             where = (
