@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from owpa_utils.declared.monitor import Monitor, deviations, paper_rule
+from owpa_utils.declared.reach_monitor import Moves, ReachMonitor
 from owpa_utils.sim.faults import Fault
-from owpa_utils.sim.workspace import HOME, add_up
+from owpa_utils.sim.workspace import HOME, add_up, shorten
 
 COMMANDS = np.array([[0.06, 0.04, 0.02], [-0.02, 0.07, 0.03], [0.04, -0.05, 0.06]])
 MONITOR, NO = Monitor((0.003, 0.003), (0.1, 0.1)), np.zeros(3, bool)
+STRICT = ReachMonitor(np.array([0, 0, 1, 2.0]), np.full((3, 3), 0.003))
 
 
 def hands(fault):
@@ -36,13 +38,13 @@ def test_deviations_by_hand():
 def test_each_fault_is_caught_at_once_and_named(kind):
     moved = hands(Fault(kind))
     assert MONITOR.events(COMMANDS, moved, NO)[0] == (kind != "healthy")
-    assert MONITOR.diagnose(COMMANDS, moved, NO, NO) == kind
+    assert STRICT.diagnose(Moves(COMMANDS, moved, NO, NO)) == kind
 
 
 def test_one_short_move_is_a_block_unless_the_arm_is_strained():
     moved = hands(Fault())
     moved[1:] -= 0.3 * COMMANDS[0]
-    assert MONITOR.diagnose(COMMANDS, moved, NO, NO) == "blocked"
+    assert STRICT.diagnose(Moves(COMMANDS, moved, NO, NO)) == "blocked"
     assert not MONITOR.events(COMMANDS, moved, ~NO).any()
 
 
@@ -54,3 +56,18 @@ def test_calibration_gives_the_rate_asked_for_on_new_data():
     assert monitor.events(commands, new, strained).any(axis=1).mean() == pytest.approx(
         0.05, abs=0.015
     )
+
+
+def test_the_reach_is_learned_and_a_hand_that_stops_there_is_healthy():
+    rng, centre, radius = np.random.default_rng(0), np.array([0.1, 0, 0.8]), 0.6
+    commands = rng.uniform(-0.17, 0.17, (500, 1, 3))
+    target = add_up(HOME, commands)
+    reached = centre + shorten(target - centre, radius)
+    positions = np.concatenate([np.broadcast_to(HOME, target.shape), reached], axis=1)
+    stopped = np.linalg.norm(target - centre, axis=-1) > radius
+    healthy = Moves(commands, positions, stopped, np.zeros_like(stopped))
+    monitor = ReachMonitor.calibrate(healthy, 0.01)
+    assert monitor.sphere == pytest.approx([*centre, radius], abs=1e-3)
+    assert not monitor.events(healthy).any()
+    halved = Moves(commands, (positions + HOME) / 2, healthy.strained, healthy.near_limit)
+    assert monitor.events(halved)[stopped].all()

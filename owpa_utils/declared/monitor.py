@@ -11,7 +11,6 @@ import numpy as np
 from owpa_utils.sim.workspace import target_of
 
 SHORTEST = 0.05  # metres: shorter commands are not judged
-DIAGNOSES = ("healthy", "blocked", "stuck", "drift", "guard", "reversed", "half_gain")
 
 
 def paper_rule(commands: np.ndarray, hands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,29 +65,3 @@ class Monitor:
         judged, errors = deviations(commands, hands)
         limits = np.where(strained[..., None], self.strained, self.free)
         return judged & (errors > limits).any(axis=-1)
-
-    def diagnose(
-        self, commands: np.ndarray, hands: np.ndarray, strained: np.ndarray, near_limit: np.ndarray
-    ) -> str:
-        """The simplest account of one sequence. `near_limit` is about the joints."""
-        events = self.events(commands, hands, strained)
-        if not events.any():
-            return "healthy"
-        since = slice(int(events.argmax()), None)
-        before, moved, sent = hands[:-1][since], np.diff(hands, axis=0)[since], commands[since]
-        tolerance, still = 2 * max(self.free), np.zeros(3)
-
-        def explains(attempted: np.ndarray) -> bool:
-            miss = np.linalg.norm(target_of(before, attempted) - before - moved, axis=1)
-            return bool((miss < tolerance).any() and ((miss < tolerance) | strained[since]).all())
-
-        halted = np.linalg.norm(moved[1:], axis=1) < 0.01 + tolerance
-        accounts = {
-            "guard": near_limit[since].all() and halted.all() and not explains(still),
-            "stuck": explains(still),
-            "half_gain": explains(sent / 2),
-            "reversed": any(explains(sent * (1 - 2 * axis)) for axis in np.eye(3)),
-            "drift": len(moved) > 1 and explains(moved[0]),
-        }
-        # A wall stops some moves and lets others through, which none of the faults does.
-        return next((name for name, fits in accounts.items() if fits), "blocked")

@@ -31,7 +31,7 @@ class Variant:
     cameras: str = "both"  # or "side", "wrist"
     shuffled: bool = False  # each kitchen gets another's labels
     sets: int = 185  # of 13 frames: the paper's 2,400
-    steps: int = 500
+    steps: int = 300
 
     def view(self, features: Tensor) -> Tensor:
         """The part of `[..., camera, rows, columns, channels]` that this probe is shown."""

@@ -1,9 +1,12 @@
 """Healthy and faulty moves for the monitor, and the limits that it is given."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 
 from owpa_utils.declared.monitor import Monitor
+from owpa_utils.declared.reach_monitor import Moves, ReachMonitor
 from owpa_utils.device import mixed_precision
 from owpa_utils.experiments import faulty
 from owpa_utils.experiments.candidates import STATES, first_round, go_to_state, go_to_trap
@@ -14,6 +17,7 @@ from owpa_utils.store.units import Unit
 
 KINDS = ("healthy", "blocked", "stuck", "drift", "guard", "reversed", "half_gain")
 ALARM_RATE = 0.005  # half of the 1% allowed, since new kitchens will differ from these
+REACH_ALARM_RATE = 0.009  # shared by nine limits, which often fire together
 
 
 def _compact(record: faulty.Record) -> Unit:
@@ -71,27 +75,41 @@ def watched_episodes(
     return _compact(record) | {"seen": seen, "rows": rows}
 
 
-def _limits(units: list[Unit], hands: str) -> Unit:
-    commands, positions, strained = (
-        np.concatenate([unit[name] for unit in units]) for name in ("commands", hands, "strained")
+def moves_of(unit: Unit, hands: str = "hands") -> Moves:
+    return Moves(unit["commands"], unit[hands], unit["strained"], unit["near_limit"])
+
+
+def _joined(units: list[Unit], hands: str) -> Moves:
+    return Moves(
+        *map(np.concatenate, zip(*(astuple(moves_of(u, hands)) for u in units), strict=True))
     )
-    monitor = Monitor.calibrate(commands, positions, strained, ALARM_RATE)
-    return {
-        "limits": np.array([monitor.free, monitor.strained]),
-        "sequences": np.array([len(commands)]),
-    }
 
 
-@stage(1, [fault_episodes])
-def monitor_limits(kitchens: int = 100, count: int = 15) -> Unit:
-    """Calibrated on healthy episodes in training kitchens."""
+def _healthy(kitchens: int, count: int) -> Moves:
     refs = map(KitchenRef, TRAINING[:kitchens])
-    return _limits(
+    return _joined(
         [fault_episodes(kitchen=ref, kind="healthy", count=count) for ref in refs], "hands"
     )
 
 
-@stage(1, [watched_episodes])
+@stage(1, [fault_episodes])
+def monitor_limits(kitchens: int = 100, count: int = 15) -> Unit:
+    """The plain monitor, calibrated on healthy episodes in training kitchens."""
+    moves = _healthy(kitchens, count)
+    monitor = Monitor.calibrate(moves.commands, moves.hands, moves.strained, ALARM_RATE)
+    return {
+        "limits": np.array([monitor.free, monitor.strained]),
+        "sequences": np.array([len(moves.hands)]),
+    }
+
+
+@stage(1, [fault_episodes])
+def reach_limits(kitchens: int = 100, count: int = 15) -> Unit:
+    """The fields of a `ReachMonitor`, calibrated on the same episodes."""
+    return vars(ReachMonitor.calibrate(_healthy(kitchens, count), REACH_ALARM_RATE))
+
+
+@stage(2, [watched_episodes])
 def watched_limits(
     features: FeaturesRef, probe: ProbeRef, kitchens: int = 60, count: int = 4
 ) -> Unit:
@@ -100,9 +118,8 @@ def watched_limits(
         {"kitchen": KitchenRef(seed), "kind": "healthy", "count": count}
         for seed in TRAINING[-kitchens:]
     ]
-    return _limits(
-        [watched_episodes(**job, features=features, probe=probe) for job in jobs], "seen"
-    )
+    units = [watched_episodes(**job, features=features, probe=probe) for job in jobs]
+    return vars(ReachMonitor.calibrate(_joined(units, "seen"), REACH_ALARM_RATE))
 
 
 def as_monitor(unit: Unit) -> Monitor:
