@@ -25,3 +25,5 @@ sphinx:
     html_css_files: [owpa.css]
     nb_render_markdown_format: myst
     myst_heading_anchors: 3
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code

@@ -73,7 +73,7 @@ class _Mixer(nn.Module):
         kernel = self.weight.view(WIDTH, 3, 3, WIDTH).permute(0, 3, 1, 2)
         image = F.relu(patches).permute(0, 3, 1, 2)
         mixed = F.conv2d(image, kernel, padding=self.dilation, dilation=self.dilation)
-        return patches + mixed.permute(0, 2, 3, 1)
+        return mixed.permute(0, 2, 3, 1).add_(patches)
 
 
 class _View(nn.Module):
@@ -86,7 +86,7 @@ class _View(nn.Module):
         self.project = nn.Linear(channels, WIDTH, bias=False)
         self.project.weight.data *= 0.7
         self.place = nn.Parameter(0.2 * torch.randn(*grid, WIDTH))
-        self.mix = nn.Sequential(_Mixer(1), _Mixer(2), nn.ReLU())
+        self.mix = nn.Sequential(_Mixer(1), _Mixer(2), nn.ReLU(inplace=True))
         self.look = nn.Linear(WIDTH, HEADS)
         self.value = nn.Parameter(torch.randn(HEADS, WIDTH, VALUES) / math.sqrt(WIDTH))
         self.register_buffer("centres", patch_centres(grid).flatten(0, 1), persistent=False)
@@ -94,7 +94,7 @@ class _View(nn.Module):
     def patches(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """`[N, patch, WIDTH]`, and where each head looks, `[N, HEADS, patch]`."""
         projected = self.project(features)
-        patches = self.mix(projected + self.place.to(projected.dtype)).flatten(1, 2)
+        patches = self.mix(projected.add_(self.place.to(projected.dtype))).flatten(1, 2)
         return patches, self.look(patches).float().mT.softmax(-1)
 
     def summary(self, patches: Tensor, heat: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ class Reader(nn.Module):
     def __init__(self, grid: Grid, channels: int, outputs: int, cameras: int = 2) -> None:
         super().__init__()
         self.views = nn.ModuleList(_View(grid, channels) for _ in range(cameras))
-        self.vote = nn.Sequential(nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 3))
+        self.vote = nn.Sequential(nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(inplace=True), nn.Linear(WIDTH, 3))
         self.anchor = mlp(8, 32, 3)
         self.head = mlp(cameras * HEADS * (2 + VALUES) + WAVES, 256, 256, outputs)
 

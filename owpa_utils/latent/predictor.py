@@ -80,7 +80,7 @@ class Predictor(nn.Module):
         sketch, painted = self.sketch(torch.cat(clues, -1)), []
         for seen, painter in zip(features.unbind(1), self.painters, strict=False):
             painted.append(painter(seen, sketch))
-        return torch.stack(painted, 1)
+        return torch.stack(painted, 1) if len(painted) > 1 else painted[0][:, None]  # no copy
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """One step: the features `[N, camera, ...]` that follow actions `[N, 3]`."""
@@ -114,5 +114,5 @@ class _Painter(nn.Module):
             moved = F.grid_sample(image, places, padding_mode="border", align_corners=False)
             seen = moved.permute(0, 2, 3, 1).reshape(len(sketch), *seen.shape[1:])
         seen = seen.to(canvas.dtype, memory_format=torch.contiguous_format)
-        hidden = F.relu(self.new(canvas) + (self.old(seen) + typical))
-        return torch.addcmul(self.add(hidden), self.keep(hidden).sigmoid(), seen)
+        hidden = self.new(canvas).add_(self.old(seen) + typical).relu_()
+        return self.add(hidden).addcmul_(self.keep(hidden).sigmoid(), seen)

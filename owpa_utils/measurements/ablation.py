@@ -29,7 +29,7 @@ class Variant:
     readout: str  # "linear" or "pooled" (a network) on the mean patch, or "patches"
     kitchens: int
     cameras: str = "both"  # or "side", "wrist"
-    shuffled: bool = False  # each kitchen gets another's labels
+    shuffled: bool = False  # each frame gets another's labels
     sets: int = 185  # of 13 frames: the paper's 2,400
     steps: int = 300
 
@@ -73,7 +73,9 @@ def small_probe(variant: Variant, features: FeaturesRef) -> Unit:
     )
     data, labels = gather(sets, variant.sets)
     if variant.shuffled:
-        labels = Labels(*(value.roll(1, 0) for value in vars(labels).values()))
+        frames = data.features.flatten(0, 1)
+        order = torch.randperm(len(frames), generator=torch.Generator().manual_seed(0))
+        data = replace(data, features=frames[order].view_as(data.features))
     if variant.readout == "linear":
         return _linear(data, labels)
     data = replace(data, features=variant.view(data.features).contiguous())

@@ -68,7 +68,7 @@ def execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, dict[str, 
         if cell.cell_type == "code":  # nor progress bars
             cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
     del executed.metadata["papermill"]
-    return executed, records[-1]
+    return executed, json.loads(json.dumps(records[-1]))  # plain dicts, not nbformat's
 
 
 def run_chapter(notebook: Path, parameters: dict[str, Any], out: Path) -> dict[str, Any]:
