@@ -12,6 +12,9 @@ from owpa_utils.latent.probe import side_view
 from owpa_utils.sim.cameras import Cameras
 from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.obstacles import MACHINES, OTHER_OBSTACLE
+from owpa_utils.sim.panda import panda_spec
+from owpa_utils.sim.scene import Box, Scene
+from owpa_utils.sim.stepper import Simulator
 from owpa_utils.sim.task import follow
 from owpa_utils.sim.textures import TEXTURES
 
@@ -78,14 +81,13 @@ def test_without_a_renderer_the_error_says_what_to_install():
     assert "apt install" in done.stderr
 
 
-def test_side_view_agrees_with_the_renderer(kitchen):
-    """Repaint the fingers, and see which pixels change."""
-    sim = kitchen.sim
-    assert sim.place(np.array([0.35, 0.35, 1.2]))
-    with Cameras(sim, (480, 640)) as cameras:
-        before = cameras()[0]
-        for number in (1, 2):
-            sim.model.geom(f"robot0_gripper0_right_finger{number}_visual").rgba = [1, 0, 1, 1]
-        rows, columns = np.nonzero((cameras()[0] != before).any(axis=-1))
-    expected = (side_view(torch.tensor(sim.hand)).numpy() + 1) * [320, 240]
-    assert [np.mean(columns), np.mean(rows)] == pytest.approx(expected, abs=20)
+def test_side_view_agrees_with_the_renderer():
+    """Hang a small magenta ball in an empty room, and find it in the frame."""
+    spec, point = panda_spec(), np.array([0.5, 0.45, 1.1])
+    ball = spec.worldbody.add_body(name="obstacle", pos=point)
+    ball.add_geom(size=[0.02, 0, 0], rgba=[1, 0, 1, 1], group=1)
+    with Cameras(Simulator(Scene(spec, Box(point, point))), (480, 640)) as cameras:
+        red, green, _ = np.moveaxis(cameras()[0].astype(int), -1, 0)
+    rows, columns = np.nonzero(red > 2 * green + 20)
+    expected = (side_view(torch.tensor(point)).numpy() + 1) * [320, 240]
+    assert [np.median(columns), np.median(rows)] == pytest.approx(expected, abs=2)

@@ -121,7 +121,9 @@ class Reader(nn.Module):
     def __init__(self, grid: Grid, channels: int, outputs: int, cameras: int = 2) -> None:
         super().__init__()
         self.views = nn.ModuleList(_View(grid, channels) for _ in range(cameras))
-        self.vote = nn.Sequential(nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(inplace=True), nn.Linear(WIDTH, 3))
+        self.vote = nn.Sequential(
+            nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(inplace=True), nn.Linear(WIDTH, 3)
+        )
         self.anchor = mlp(8, 32, 3)
         self.head = mlp(cameras * HEADS * (2 + VALUES) + WAVES, 256, 256, outputs)
 
