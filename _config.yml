@@ -18,9 +18,10 @@ parse:
 launch_buttons:
   binderhub_url: ""
 sphinx:
-  extra_extensions: [owpa_utils.publishing.mathml]
+  extra_extensions: [owpa_utils.publishing.self_contained]
   config:
     html_math_renderer: mathml
+    html_context: {default_mode: auto}
     html_static_path: [book/_static]
     html_css_files: [owpa.css]
     nb_render_markdown_format: myst

@@ -21,7 +21,7 @@ PREDICTOR, PROBE = "predictor.safetensors", "probe.safetensors"
 
 
 def halved(model: nn.Module) -> dict[str, Tensor]:
-    """Its weights in float16, which halves the file and changes a reading by under 0.1 mm."""
+    """Its weights in float16, which halves the file. Calibration runs on these."""
     return {name: value.cpu().half() for name, value in model.state_dict().items()}
 
 

@@ -1,4 +1,4 @@
-"""A Sphinx extension that writes maths as MathML, so that pages load nothing from elsewhere."""
+"""A Sphinx extension that keeps the pages from needing any other host. Maths becomes MathML."""
 
 from typing import Any
 
@@ -16,6 +16,16 @@ def _block(translator: Any, node: nodes.math_block) -> None:
     raise nodes.SkipNode
 
 
+def _drop_thebe(_app: Any, _page: str, _template: str, context: dict[str, Any], _tree: Any) -> None:
+    """Jupyter Book adds Thebe's scripts even when it is off, and one twice, which is an error."""
+    context["script_files"] = [
+        script
+        for script in context["script_files"]
+        if "thebe" not in f"{script.filename} {script.attributes.get('body')}".lower()
+    ]
+
+
 def setup(app: Any) -> dict[str, bool]:
     app.add_html_math_renderer("mathml", (_inline, None), (_block, None))
+    app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}
