@@ -8,6 +8,7 @@ from owpa_utils.hub import DEFAULT_ENCODER
 from owpa_utils.latent.contract import broken_promises
 from owpa_utils.latent.probe import Probe
 from owpa_utils.latent.world import Context, Wanted, WorldModel
+from owpa_utils.measurements.monitoring import as_monitor, monitor_limits
 from owpa_utils.measurements.references import EncoderRef, ProbeRef, WeightsRef, world_ref
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import Cost, ImageCost
@@ -34,6 +35,7 @@ __all__ = [
     "goal_images",
     "load_kitchen",
     "load_models",
+    "load_monitor",
     "run_episode",
 ]
 
@@ -44,3 +46,8 @@ def load_models(
     """The world model and its probe, named as in a chapter's parameters. RoboJEPA has no probe."""
     world = world_ref(predictor, EncoderRef.parse(encoder))
     return world.load(), ProbeRef(world.folder).load() if isinstance(world, WeightsRef) else None
+
+
+def load_monitor() -> Monitor:
+    """The book's calibrated monitor, for `run_episode`."""
+    return as_monitor(monitor_limits())

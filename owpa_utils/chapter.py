@@ -30,6 +30,7 @@ from owpa_utils.measurements.writing import WriterRef
 from owpa_utils.publishing.chapters import assignments, refuse_unknown, typed
 from owpa_utils.publishing.running import RESULTS
 from owpa_utils.seeds import group_of, parse_seeds
+from owpa_utils.sim.kitchens import BUILTIN
 from owpa_utils.store.stages import Arguments, Stage, Store
 from owpa_utils.store.units import Unit, read_record
 
@@ -66,10 +67,14 @@ class Run:
             f"{name} = {value}" for name, value in self.parameters.items() if value != ""
         )
         show.note(f"Run with {used}.")
-        if seen := [s for s in self.seeds if group_of(s) != "unseen"]:
-            show.note(
-                f"Seed {seen[0]} is a {group_of(seen[0])} kitchen: its results are not a fair test."
-            )
+        if seen := [kitchen.seed for kitchen in self.kitchens if self._trained_on(kitchen)]:
+            show.note(f"Kitchen {seen[0]} is for training or validation, and is not a fair test.")
+
+    def _trained_on(self, kitchen: KitchenRef) -> bool:
+        if kitchen.source == BUILTIN:
+            return group_of(kitchen.seed) != "unseen"
+        own = "predictor" in self.parameters and isinstance(self.world, WeightsRef)
+        return own and kitchen.key in self.probe.record["exports"]
 
     def require(self, *needs: str) -> None:
         """Refuse now, before any work, whatever is missing or mismatched."""

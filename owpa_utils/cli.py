@@ -40,13 +40,10 @@ def _run(args: argparse.Namespace) -> None:
 
 def _book(args: argparse.Namespace) -> None:
     from owpa_utils.publishing.book import build_book
-    from owpa_utils.publishing.chapters import chapters, defaults, refuse_unknown, typed
+    from owpa_utils.publishing.chapters import chapters, checked, defaults
 
-    parameters = _parameters(args)
     known = {name: value for path in chapters().values() for name, value in defaults(path).items()}
-    refuse_unknown(parameters, known)
-    parameters = {name: typed(name, value, known[name]) for name, value in parameters.items()}
-    print(build_book(args.out, parameters, args.publish))
+    print(build_book(args.out, checked(_parameters(args), known), args.publish))
 
 
 def _notebooks(args: argparse.Namespace) -> None:
@@ -71,7 +68,7 @@ def _train(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     if args.budget == "full":
         print(
-            "with the default encoder: 1 to 3 hours on two cores, 7 GB of memory", file=sys.stderr
+            "with the default encoder: 1 to 3 hours on two cores, 11 GB of memory", file=sys.stderr
         )
     store = Store(since=time.time() if args.fresh else None, scheduler=args.scheduler)
     record = train(store, args.out, EncoderRef.parse(args.encoder), BUDGETS[args.budget], exports)
@@ -111,7 +108,7 @@ def _export(args: argparse.Namespace) -> None:
     from owpa_utils.seeds import parse_seeds
 
     seeds = parse_seeds(args.seed)
-    from owpa_utils.sim.archive import export
+    from owpa_utils.sim.exporter import export
     from owpa_utils.sim.kitchens import load_kitchen
 
     reasons = export(args.python, seeds, args.out)
@@ -161,9 +158,9 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--fresh", action="store_true", help="recompute, whatever is stored")
         each.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
-    bench = command("bench", _bench, "time the stepper, a search round and the planner")
+    bench = command("bench", _bench, "time the stepper, a search round, the planner or chapters")
     bench.add_argument("--json", type=_path, metavar="FILE", help="also write the results here")
-    bench.add_argument("--only", choices=("step", "round", "planner"), action="append")
+    bench.add_argument("--only", choices=("step", "round", "planner", "chapters"), action="append")
     bench.add_argument("--seed", default="200-211", help="kitchens to time on (default: 200-211)")
     bench.add_argument("--peers", type=_path, metavar="DIR", help="holds stable-worldmodel")
 

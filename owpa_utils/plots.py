@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from owpa_utils.declared.engine import LAST
 from owpa_utils.measurements.pictures import from_jpeg
 from owpa_utils.palette import COLOURS
 
@@ -111,7 +112,7 @@ def obstacle(ax: Axes, low: np.ndarray, high: np.ndarray, up: int = 2) -> None:
 def landscapes(rows: pd.DataFrame) -> Figure:
     """The cost of one move by three measures, with each one's choice and the true best marked."""
     drawn, axes = plt.subplots(1, 3, figsize=(7.5, 3.3), sharey=True)
-    rows = rows.assign(true=rows["distance"] + 10 * rows["collided"])
+    rows = rows.assign(true=rows["distance"] + LAST * rows["collided"])
     best = rows.loc[rows["true"].idxmin()]
     panels = {
         "image": "image distance",
@@ -121,7 +122,7 @@ def landscapes(rows: pd.DataFrame) -> Figure:
     for ax, (name, title) in zip(axes, panels.items(), strict=True):
         grid = rows.pivot(index="up", columns="toward", values=name)
         colours = plt.get_cmap("cividis").with_extremes(bad=COLOURS["contact"])
-        mesh = ax.pcolormesh(grid.columns, grid.index, grid.where(grid < 10), cmap=colours)
+        mesh = ax.pcolormesh(grid.columns, grid.index, grid.where(grid < LAST), cmap=colours)
         drawn.colorbar(mesh, ax=ax, location="top", label=title, shrink=0.9)
         chosen = rows.loc[rows[name].idxmin()]
         ax.plot(best["toward"], best["up"], "*", color="white", mec="black", ms=14, clip_on=False)

@@ -2,6 +2,7 @@ import io
 import json
 import struct
 import sys
+import xml.etree.ElementTree as ET
 import zipfile
 from pathlib import Path
 
@@ -12,9 +13,28 @@ from PIL import Image
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim import archive, robocasa_export
+from owpa_utils.sim.exporter import export
 from owpa_utils.sim.scene import CAMERA_NAMES, HAND_SITE, JOINTS, Box, Scene
 
 TETRAHEDRON = b"v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+
+
+def write(scene, path):
+    """Write any scene as an archive. MuJoCo rounds its numbers to six significant digits."""
+    spec = scene.spec
+    root = ET.fromstring(spec.to_xml())
+    # `to_xml` omits this setting, without which visual geoms would add to the links' masses.
+    low, high = spec.compiler.inertiagrouprange
+    root.insert(0, ET.Element("compiler", inertiagrouprange=f"{low} {high}"))
+
+    def read(tag, file):
+        if file in spec.assets:
+            return spec.assets[file]
+        folder = spec.meshdir if tag == "mesh" else spec.texturedir
+        return Path(spec.modelfiledir, folder, file).read_bytes()
+
+    box = {"low": scene.obstacle.low.tolist(), "high": scene.obstacle.high.tolist()}
+    robocasa_export.pack(path, root, read, {"obstacle": box})
 
 
 def small_scene():
@@ -47,7 +67,7 @@ def small_scene():
 @pytest.fixture
 def kitchen(tmp_path):
     path = tmp_path / "0.zip"
-    archive.write(small_scene(), path)
+    write(small_scene(), path)
     return path
 
 
@@ -83,7 +103,7 @@ def test_a_scene_survives_the_round_trip(kitchen):
 
 def test_equal_scenes_give_equal_bytes(kitchen):
     again = kitchen.with_name("1.zip")
-    archive.write(small_scene(), again)
+    write(small_scene(), again)
     assert again.read_bytes() == kitchen.read_bytes()
 
 
@@ -94,7 +114,7 @@ def test_a_failed_write_keeps_the_earlier_archive(kitchen, monkeypatch):
     earlier = kitchen.read_bytes()
     monkeypatch.setattr(zipfile.ZipFile, "writestr", fail)
     with pytest.raises(OSError, match="disk full"):
-        archive.write(small_scene(), kitchen)
+        write(small_scene(), kitchen)
     assert list(kitchen.parent.iterdir()) == [kitchen]
     assert kitchen.read_bytes() == earlier
 
@@ -243,12 +263,12 @@ def fake_robocasa(tmp_path, monkeypatch):
 
 
 def test_export_names_a_missing_interpreter(tmp_path):
-    message = refusal(archive.export, tmp_path / "no-python", [0], tmp_path)
+    message = refusal(export, tmp_path / "no-python", [0], tmp_path)
     assert "no-python" in message and "RoboCasa environment" in message
 
 
 def test_export_names_an_unusable_folder(kitchen):
-    assert "cannot create" in refusal(archive.export, Path(sys.executable), [0], kitchen)
+    assert "cannot create" in refusal(export, Path(sys.executable), [0], kitchen)
 
 
 @pytest.mark.parametrize(
@@ -263,12 +283,12 @@ def test_export_names_an_unusable_folder(kitchen):
     ],
 )
 def test_export_names_a_broken_installation(fake_robocasa, tmp_path, fake, cause):
-    assert cause in refusal(archive.export, fake_robocasa(**fake), [0], tmp_path / "out")
+    assert cause in refusal(export, fake_robocasa(**fake), [0], tmp_path / "out")
 
 
 def test_export_reports_each_unusable_seed_and_goes_on(fake_robocasa, tmp_path):
     python = fake_robocasa("raise RuntimeError(f'no room\\nin {layout_and_style_ids}')")
-    assert archive.export(python, [3, 10], tmp_path / "out") == {
+    assert export(python, [3, 10], tmp_path / "out") == {
         3: "no room in [(4, 4)]",
         10: "no room in [(1, 1)]",
     }
@@ -279,7 +299,7 @@ def test_export_keeps_counter_regions_in_order(fake_robocasa, tmp_path):
     python = fake_robocasa(
         "from robocasa.models.fixtures import counter; raise ValueError(*counter.set([2, 1, 2]))"
     )
-    assert archive.export(python, [0], tmp_path / "out") == {0: "(2, 1)"}
+    assert export(python, [0], tmp_path / "out") == {0: "(2, 1)"}
 
 
 def test_export_fixes_hashes_and_hides_the_scripts_neighbours(fake_robocasa, tmp_path, monkeypatch):
@@ -287,4 +307,4 @@ def test_export_fixes_hashes_and_hides_the_scripts_neighbours(fake_robocasa, tmp
     python = fake_robocasa(
         "raise ValueError(os.environ['PYTHONHASHSEED'], importlib.util.find_spec('scene'))"
     )
-    assert archive.export(python, [0], tmp_path / "out") == {0: "('0', None)"}
+    assert export(python, [0], tmp_path / "out") == {0: "('0', None)"}

@@ -10,7 +10,7 @@ from conftest import TINY_WRITER
 
 from owpa_utils.cli import main
 from owpa_utils.locations import ROOT
-from owpa_utils.publishing.chapters import chapters
+from owpa_utils.publishing.chapters import chapters, defaults
 
 SMALL = {
     "primer": ("", "prediction_error"),
@@ -37,13 +37,18 @@ SMALL = {
 }
 
 
+def run_small(name, out, **changes):
+    words = SMALL[name][0].split()
+    parameters = {"seed": "3"} | dict(zip(words[::2], words[1::2], strict=True))
+    parameters |= {key: str(changes[key]) for key in changes.keys() & defaults(chapters()[name])}
+    options = [word for pair in parameters.items() for word in ("-p", *pair)]
+    assert main(["run", name, "--out", str(out), *options]) == 0
+    return json.loads((out / f"{name}.json").read_text())
+
+
 @pytest.mark.parametrize("name", chapters())
 def test_a_chapter_runs_on_a_new_seed(name, tmp_path):
-    words, keys = (text.split() for text in SMALL[name])
-    parameters = {"seed": "3"} | dict(zip(words[::2], words[1::2], strict=True))
-    options = [word for pair in parameters.items() for word in ("-p", *pair)]
-    assert main(["run", name, "--out", str(tmp_path), *options]) == 0
-    numbers = json.loads((tmp_path / f"{name}.json").read_text())
+    numbers, keys = run_small(name, tmp_path), SMALL[name][1].split()
     assert all(isinstance(numbers[key], int | float) for key in keys), numbers
     assert "<figure" in (tmp_path / f"{name}.html").read_text(encoding="utf-8")
 

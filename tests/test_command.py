@@ -8,7 +8,9 @@ import papermill
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+from owpa_utils.bench.chapters import time_chapter
 from owpa_utils.cli import main
+from owpa_utils.errors import OwpaError
 from owpa_utils.publishing.chapters import chapters, typed
 
 PARAMETERS = 'seed = 0\nkitchens = "builtin"\ncode = "pass"\nfresh = False\nscheduler = ""'
@@ -129,3 +131,10 @@ def test_bench_compares_the_same_moves(tmp_path):
     results = json.loads((tmp_path / "b.json").read_text())
     assert results["step_moves"] >= 3
     assert results["step_error_mm"] < 1
+
+
+def test_a_chapter_is_timed_with_all_its_processes_and_a_failure_is_not_a_time():
+    run = time_chapter("scene", "papermill", range(1))
+    assert run["gigabytes"] > 0.3  # papermill alone, without its kernel, takes a third of this
+    with pytest.raises(OwpaError, match="2 or more seeds"):
+        time_chapter("probe", "command", range(1))

@@ -10,7 +10,7 @@ import torch
 
 from owpa_utils.latent.probe import side_view
 from owpa_utils.sim.cameras import Cameras
-from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.kitchens import load_kitchen, lookalike
 from owpa_utils.sim.obstacles import MACHINES, OTHER_OBSTACLE
 from owpa_utils.sim.panda import panda_spec
 from owpa_utils.sim.scene import Box, Scene
@@ -62,7 +62,7 @@ def python(code, **environment):
 FRAME = """
 import hashlib
 from owpa_utils.sim.cameras import Cameras
-from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.kitchens import load_kitchen, lookalike
 with Cameras(load_kitchen(3).sim, (168, 224)) as cameras:
     print(hashlib.sha256(cameras()).hexdigest())
 """
@@ -91,3 +91,11 @@ def test_side_view_agrees_with_the_renderer():
     rows, columns = np.nonzero(red > 2 * green + 20)
     expected = (side_view(torch.tensor(point)).numpy() + 1) * [320, 240]
     assert [np.median(columns), np.median(rows)] == pytest.approx(expected, abs=2)
+
+
+def test_a_lookalike_differs_in_the_one_thing(kitchen):
+    shape, size = (lookalike(kitchen, change) for change in ("shape", "size"))
+    assert shape.shape != size.shape == kitchen.shape
+    assert shape.sim.obstacle.centre == pytest.approx(kitchen.sim.obstacle.centre, abs=0.02)
+    assert 0.001 < np.abs(size.sim.obstacle.high - kitchen.sim.obstacle.high).max() < 0.06
+    assert shape.task is size.task is kitchen.task

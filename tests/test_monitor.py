@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from owpa_utils.declared.monitor import Monitor, deviations, paper_rule
-from owpa_utils.declared.reach_monitor import Moves, ReachMonitor
+from owpa_utils.declared.monitor import Monitor, Moves, deviations, paper_rule
+from owpa_utils.declared.reach import Reach
 from owpa_utils.sim.faults import Fault
-from owpa_utils.sim.workspace import HOME, add_up, shorten
+from owpa_utils.sim.workspace import HOME, add_up
 
 COMMANDS = np.array([[0.06, 0.04, 0.02], [-0.02, 0.07, 0.03], [0.04, -0.05, 0.06]])
-MONITOR, NO = Monitor((0.003, 0.003), (0.1, 0.1)), np.zeros(3, bool)
-STRICT = ReachMonitor(np.array([0, 0, 1, 2.0]), np.full((3, 3), 0.003))
+ROOMY = Reach(((0, 0, 1, 2), (0, 0, 0, 0.1), (0, 0, 0, 0.1)))
+TIGHT = Reach(((0.1, 0, 0.8, 0.7), (0.15, 0, 0.8, 0.35), (-0.1, 0, 1.05, 0.3)))
+MONITOR, NO = Monitor(ROOMY, ((0.003,) * 3,) * 3), np.zeros(3, bool)
 
 
 def hands(fault):
@@ -24,50 +25,58 @@ def test_the_papers_rule_sees_size_but_not_direction(share, event):
 def test_short_commands_are_not_judged():
     still = np.tile(HOME, (4, 1))
     assert paper_rule(COMMANDS / 10, still) == (False, False)
-    assert not MONITOR.events(COMMANDS / 10, still, NO).any()
+    assert not MONITOR.events(Moves(COMMANDS / 10, still, NO)).any()
 
 
 def test_deviations_by_hand():
-    _, errors = deviations(
-        np.array([[0.1, 0, 0]]), np.array([HOME, HOME + np.array([0.08, 0.03, 0.04])])
-    )
-    assert errors[0] == pytest.approx([0.05, 0.02])
+    errors = deviations(np.array([0.1, 0, 0]), np.array([0.08, 0.03, 0.04]))
+    assert errors == pytest.approx([0.05, 0.02, -0.02])
 
 
 @pytest.mark.parametrize("kind", ["healthy", "stuck", "drift", "reversed", "half_gain"])
 def test_each_fault_is_caught_at_once_and_named(kind):
-    moved = hands(Fault(kind))
-    assert MONITOR.events(COMMANDS, moved, NO)[0] == (kind != "healthy")
-    assert STRICT.diagnose(Moves(COMMANDS, moved, NO, NO)) == kind
+    moves = Moves(COMMANDS, hands(Fault(kind)), NO)
+    assert MONITOR.events(moves)[0] == (kind != "healthy")
+    assert MONITOR.diagnose(moves, NO) == kind
 
 
-def test_one_short_move_is_a_block_unless_the_arm_is_strained():
+@pytest.mark.parametrize("strained", [NO, ~NO])
+def test_one_short_move_is_a_block_where_the_arm_has_room(strained):
     moved = hands(Fault())
     moved[1:] -= 0.3 * COMMANDS[0]
-    assert STRICT.diagnose(Moves(COMMANDS, moved, NO, NO)) == "blocked"
-    assert not MONITOR.events(COMMANDS, moved, ~NO).any()
+    assert MONITOR.events(Moves(COMMANDS, moved, strained)).tolist() == [True, False, False]
+    assert MONITOR.diagnose(Moves(COMMANDS, moved, NO), NO) == "blocked"
 
 
-def test_calibration_gives_the_rate_asked_for_on_new_data():
-    rng, commands = np.random.default_rng(0), np.tile(COMMANDS, (4000, 1, 1))
-    old, new = hands(Fault()) + rng.normal(0, 0.004, (2, 4000, 4, 3))
-    strained = rng.random((4000, 3)) < 0.5
-    monitor = Monitor.calibrate(commands, old, strained, 0.05)
-    assert monitor.events(commands, new, strained).any(axis=1).mean() == pytest.approx(
-        0.05, abs=0.015
+def test_a_hand_stops_at_the_nearest_point_that_it_can_reach():
+    start, targets = np.array([0.2, 0, 1.3]), np.array([[0.1, 0, 1.7], [0.3, 0.1, 1.3]])
+    assert TIGHT.end(start, targets) == pytest.approx(
+        np.array([[0.1, 0, 1.5], targets[1]]), abs=1e-3
+    )
+    assert TIGHT.end(np.array([0.3, 0, 1.2]), np.array([0.33, 0, 1.04])) == pytest.approx(
+        [0.36, 0, 1.08], abs=1e-3
     )
 
 
-def test_the_reach_is_learned_and_a_hand_that_stops_there_is_healthy():
-    rng, centre, radius = np.random.default_rng(0), np.array([0.1, 0, 0.8]), 0.6
-    commands = rng.uniform(-0.17, 0.17, (500, 1, 3))
-    target = add_up(HOME, commands)
-    reached = centre + shorten(target - centre, radius)
-    positions = np.concatenate([np.broadcast_to(HOME, target.shape), reached], axis=1)
-    stopped = np.linalg.norm(target - centre, axis=-1) > radius
-    healthy = Moves(commands, positions, stopped, np.zeros_like(stopped))
-    monitor = ReachMonitor.calibrate(healthy, 0.01)
-    assert monitor.sphere == pytest.approx([*centre, radius], abs=1e-3)
+def held_moves(seed, count, noise=0.0):
+    rng = np.random.default_rng(seed)
+    commands = rng.uniform(-0.2, 0.2, (count, 1, 3)) * [1, 0.7, 1.5]
+    targets = add_up(HOME, commands)
+    starts = np.broadcast_to(HOME, targets.shape)
+    ends = TIGHT.end(starts, targets) + rng.normal(0, noise, targets.shape)
+    return Moves(commands, np.concatenate([starts, ends], 1), TIGHT.room(targets).min(-1) < 0)
+
+
+def test_calibration_gives_the_rate_asked_for_on_new_data():
+    monitor = Monitor.calibrate(TIGHT, held_moves(0, 20_000, 0.004), 0.01)
+    assert monitor.events(held_moves(1, 20_000, 0.004)).mean() == pytest.approx(0.01, abs=0.004)
+
+
+def test_the_reach_is_learned_and_hides_no_fault():
+    healthy = held_moves(0, 1500)
+    reach = Reach.fit(healthy.starts[:, 0], healthy.targets[:, 0], healthy.hands[:, 1])
+    assert np.array(reach.balls) == pytest.approx(np.array(TIGHT.balls), abs=2e-3)
+    monitor = Monitor.calibrate(reach, healthy, 0.01)
     assert not monitor.events(healthy).any()
-    halved = Moves(commands, (positions + HOME) / 2, healthy.strained, healthy.near_limit)
-    assert monitor.events(halved)[stopped].all()
+    halved = Moves(healthy.commands, (healthy.hands + HOME) / 2, healthy.strained)
+    assert monitor.events(halved)[healthy.judged].all()

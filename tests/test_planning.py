@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from owpa_utils.declared.monitor import Monitor
+from owpa_utils.api import load_monitor
 from owpa_utils.device import full_precision
 from owpa_utils.experiments.episode import run_episode
 from owpa_utils.experiments.tasks import declared_cost
@@ -21,7 +21,7 @@ from owpa_utils.sim.faults import Fault
 from owpa_utils.sim.scene import Box
 
 TARGET = torch.tensor([0.1, -0.3, 0.05])
-MONITOR = Monitor((0.003, 0.003), (0.1, 0.1))
+MONITOR = load_monitor()
 
 
 def to_target(steps_left=18):

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from owpa_utils.locations import DATA
-from owpa_utils.measurements import ablation, episodes, monitoring, paths, primer, ranking, readout
+from owpa_utils.measurements import (
+    ablation,
+    episodes,
+    frames,
+    monitoring,
+    paths,
+    primer,
+    ranking,
+    readout,
+)
 from owpa_utils.measurements.pictures import from_jpeg
 from owpa_utils.measurements.references import (
     EncoderRef,
@@ -45,7 +54,7 @@ CASES = [
     ),
     (ranking.controllability, {"kitchen": ZERO}, {}, {"spread_guard_on": 0.01}),
     (
-        ranking.pooled_frames,
+        frames.pooled_frames,
         {"kitchen": ZERO, "encoder": WORLD, "reaches": 40},
         {"reaches": 1},
         {"z": 0.002, "pooled": 0.02},
@@ -68,6 +77,12 @@ CASES = [
         {"kitchen": FIRST, "world": WORLD, "probe": PROBE, "count": 32},
         {},
         {"hand_error": 0.002, "imagined": 0.005, "imagined_slack": 0.003},
+    ),
+    (
+        readout.simulated_guesses,
+        {"kitchen": FIRST, "change": "shape", "count": 32},
+        {},
+        {"guess": 0.003},
     ),
     (readout.stressed, {"kitchen": FIRST, "count": 8, **SEEING}, {}, {"hand_error": 0.005}),
     (

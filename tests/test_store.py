@@ -5,6 +5,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ import pytest
 from fake_stages import doubled, square
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.measurements.ranking import ranked
-from owpa_utils.measurements.references import KitchenRef, WeightsRef
+from owpa_utils.measurements.ranking import executed, ranked
+from owpa_utils.measurements.references import KitchenRef, RoboJepaRef, WeightsRef
 from owpa_utils.store.stages import Store
 from owpa_utils.store.units import read_unit
 
@@ -117,3 +118,13 @@ def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, log):
         os.kill(int(log.read_text().split()[1]), signal.SIGKILL)
         assert running.result(120)["n"].tolist() == list(range(8))
     assert np.bincount(calls(log)).max() > 1  # the killed worker's unit was begun again
+
+
+def test_workers_are_limited_by_the_gpu_and_by_large_models_only(monkeypatch, tmp_path):
+    monkeypatch.delenv("OWPA_WORKERS", raising=False)
+    monkeypatch.setattr("joblib.cpu_count", lambda **_: 16)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64e9))
+    assert ranked.workers({"world": WeightsRef()}) == 16
+    assert ranked.workers({"world": RoboJepaRef(tmp_path)}) == 1
+    monkeypatch.setattr("owpa_utils.device.device", lambda: SimpleNamespace(type="cuda"))
+    assert (ranked.workers({}), executed.workers({})) == (1, 16)

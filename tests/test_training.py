@@ -1,15 +1,21 @@
 import json
 
+import mujoco
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from test_archive import write
+from test_chapters import run_small
 
 from owpa_utils.cli import main
 from owpa_utils.latent import optimise
-from owpa_utils.latent.rollout_set import gather
+from owpa_utils.latent.rollout_set import Experience, gather
 from owpa_utils.latent.train_predictor import train_predictor
-from owpa_utils.measurements.references import ProbeRef, WeightsRef
+from owpa_utils.measurements.references import EncoderRef, ProbeRef, WeightsRef
+from owpa_utils.seeds import stream
+from owpa_utils.sim.furnish import furnish
+from owpa_utils.sim.kitchens import load_kitchen
 
 
 def units(label):
@@ -29,18 +35,23 @@ def units(label):
         yield unit | {name: np.full(shape, label) for name, shape in shapes.items()}
 
 
+def experience(label=0.1):
+    data = gather(units(label), 3)[0]
+    return data, Experience(data.features[:2, :, :1], data.action[:2], branches=3)
+
+
 def same(a, b):
     return all(torch.equal(x, y) for x, y in zip(a.parameters(), b.parameters(), strict=True))
 
 
 def test_the_predictor_learns_nothing_from_the_simulators_facts():
-    clean, corrupt = (train_predictor(gather(units(label), 3)[0], 3) for label in (0.1, np.nan))
+    clean, corrupt = (train_predictor(*experience(label), 3) for label in (0.1, np.nan))
     assert same(clean, corrupt)
 
 
 def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    data, checkpoint, save = gather(units(0.1), 3)[0], tmp_path / "checkpoint", optimise._save
-    whole = train_predictor(data, 4)
+    data, checkpoint, save = experience(), tmp_path / "checkpoint", optimise._save
+    whole = train_predictor(*data, 4)
 
     def save_and_die(path, tensors, optimisers):
         save(path, tensors, optimisers)
@@ -50,19 +61,18 @@ def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch)
     monkeypatch.setattr(optimise, "SAVE_EVERY", 0)
     monkeypatch.setattr(optimise, "_save", save_and_die)
     with pytest.raises(KeyboardInterrupt):
-        train_predictor(data, 4, checkpoint)
+        train_predictor(*data, 4, checkpoint)
     assert load_file(checkpoint)["step"] == 2
-    assert same(train_predictor(data, 4, checkpoint), whole)
+    assert same(train_predictor(*data, 4, checkpoint), whole)
 
 
 def test_each_move_starts_from_the_right_frame():
-    data = gather(units(0.1), 3)[0]
+    data, pushes = experience()
+    assert pushes.before(torch.arange(1, 13)).tolist() == [0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11]
     assert data.before(torch.arange(1, 13)).tolist() == [0, 1, 2, 3, 4, 5, 0, 7, 8, 9, 10, 11]
 
 
 def test_one_command_trains_usable_weights_for_another_encoder(tmp_path, capsys, monkeypatch):
-    from owpa_utils.measurements.references import EncoderRef
-
     monkeypatch.setenv("OWPA_WORKERS", "1")
     encoder = "facebook/dinov2-small@2"
     assert main(["train", "--budget", "tiny", "--encoder", encoder, "--out", str(tmp_path)]) == 0
@@ -70,3 +80,23 @@ def test_one_command_trains_usable_weights_for_another_encoder(tmp_path, capsys,
     assert ProbeRef(tmp_path).load().margin == pytest.approx(record["margin"])
     model = WeightsRef(tmp_path, EncoderRef.parse(encoder)).load()
     assert model.encode(np.zeros((2, 168, 224, 3), np.uint8)).shape == (2, 12, 16, 96)
+
+
+def test_exported_kitchens_are_trained_on_and_then_named_as_seen(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("OWPA_WORKERS", "1")
+    for seed in (3, 6, 7):
+        scene = furnish(load_kitchen(seed).layout, "unseen", stream(seed, "looks"))
+        for texture in scene.spec.textures:  # MuJoCo cannot write one that is held in memory
+            texture.data, texture.builtin = b"", mujoco.mjtBuiltin.mjBUILTIN_FLAT
+        write(scene, tmp_path / f"{seed}.zip")
+    folder, out = str(tmp_path), str(tmp_path / "weights")
+    options = ["--budget", "tiny", "--kitchens", folder, "--seed", "7,6,3", "--out", out]
+    assert main(["train", *options]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert (record["kitchens"], record["validation_kitchens"]) == (2, 1)
+
+    numbers = run_small(
+        "ranking", tmp_path, seed=record["exports"][0][0], kitchens=folder, predictor=out
+    )
+    assert -1 <= numbers["spearman_image"] <= 1
+    assert "is not a fair test" in (tmp_path / "ranking.html").read_text(encoding="utf-8")

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from test_chapters import SMALL, run_small
 
-from owpa_utils.declared.monitor import Monitor
+from owpa_utils.api import load_monitor
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent.compression import CHANNELS, Compression
 from owpa_utils.latent.contract import broken_promises
@@ -16,8 +18,6 @@ from owpa_utils.latent.encoder import Encoder
 from owpa_utils.latent.robojepa import RoboJepa
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.episodes import Trial, episode
-from owpa_utils.measurements.paths import path_distances, pooled_paths
-from owpa_utils.measurements.ranking import pooled_frames, ranked
 from owpa_utils.measurements.references import EncoderRef, KitchenRef, WeightsRef, world_ref
 from owpa_utils.planning.cem import CEM
 from owpa_utils.sim.cameras import Cameras
@@ -67,13 +67,22 @@ def test_robojepa_gets_context_halved_actions_and_chunks(checkpoint, kitchen):
     assert [sent.shape[2] for sent in model.model.actions[:5]] == [14, 7, 7, 7, 7]
 
 
-def test_robojepa_runs_through_the_chapters_stages(checkpoint):
-    ref, room = world_ref(str(checkpoint), EncoderRef()), KitchenRef(3)
-    assert path_distances(kitchen=room, encoder=ref)["between"]["wrist"].min() > 0
-    assert len(ranked(kitchen=room, state=1, count=4, world=ref)["rows"]) == 4
-    assert pooled_frames(kitchen=room, encoder=ref, reaches=1)["pooled"].shape == (12, 6)
-    assert pooled_paths(kitchen=room, world=ref)["predicted"].shape == (2, 17, 6)
-    trial = Trial(room, "image", CEM(4, 2, 1, 1), ref, None, Monitor((1, 1), (1, 1)), steps=2)
+@pytest.mark.parametrize("name", ["scene", "kitchens", "ranking", "probe", "planning"])
+def test_robojepa_runs_through_a_whole_chapter(name, checkpoint, monkeypatch):
+    module = checkpoint / "checkout" / "app" / "robo_jepa" / "world_model.py"
+    module.parent.mkdir(parents=True)
+    shutil.copy(fake_robojepa.__file__, module)
+    monkeypatch.setenv("PYTHONPATH", str(checkpoint / "checkout"))
+    monkeypatch.setenv("OWPA_WORKERS", "1")
+    numbers = run_small(name, checkpoint / "out", predictor=str(checkpoint), steps=1)
+    assert isinstance(numbers[SMALL[name][1].split()[0].replace("no_box", "image")], float)
+    page = (checkpoint / "out" / f"{name}.html").read_text(encoding="utf-8")
+    assert checkpoint.name in page
+
+
+def test_robojepa_is_searched_with_the_steps_counted(checkpoint):
+    ref = world_ref(str(checkpoint), EncoderRef())
+    trial = Trial(KitchenRef(3), "image", CEM(4, 2, 1, 1), ref, None, load_monitor(), steps=2)
     assert episode(trial=trial)["rows"].loc[0, "predictor_steps"] == 4 * 2 + 4 * 1 + 2
 
 

@@ -12,8 +12,7 @@ from owpa_utils.device import device, full_precision
 from owpa_utils.experiments.candidates import first_round
 from owpa_utils.experiments.tasks import declared_cost, goal_images
 from owpa_utils.latent.predictor import Predictor
-from owpa_utils.measurements.ranking import context_here
-from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef
+from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef, context_here
 from owpa_utils.planning.costs import Cost, ImageCost, look, score
 from owpa_utils.stats import spearman
 

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from owpa_utils.bench.chapters import LIGHT, time_chapters
 from owpa_utils.bench.peers import compare_planners, import_solvers
 from owpa_utils.bench.search_round import compare_rounds
 from owpa_utils.bench.stepper import compare_steppers
@@ -25,4 +26,6 @@ def run_benchmarks(seeds: list[int], only: list[str] | None, peers: Path | None)
         results |= compare_rounds(seeds[0])
     if "planner" in chosen:
         results |= compare_planners(seeds, folder)
+    if "chapters" in chosen:
+        results |= {"chapter_parameters": LIGHT, "chapter_runs": list(time_chapters(seeds[0]))}
     return results

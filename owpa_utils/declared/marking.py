@@ -81,6 +81,7 @@ def mark(
         except RefusedError as error:
             marks["engine_refusal"] = str(error)
     marks["refused"] = checked is None
+    marks["why"] = "" if checked else marks["engine_refusal"] or "the writer declared no task"
     if expected is None:
         return marks
     marks |= dict.fromkeys(

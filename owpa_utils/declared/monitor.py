@@ -1,16 +1,43 @@
-"""Checks that the hand moved as commanded. It sees commands and the robot's own position only.
-
-Arrays hold sequences of moves: `commands` is `[..., step, 3]`, and `hands` is `[..., step + 1, 3]`
-with the position before the first move included.
-"""
+"""Checks that the hand moved as commanded. It sees commands and the robot's own position only."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from owpa_utils.declared.reach import Reach
 from owpa_utils.sim.workspace import target_of
 
 SHORTEST = 0.05  # metres: shorter commands are not judged
+REGIMES = ("ordinary", "stretched", "folded")
+ERRORS = ("off its line", "short", "long")
+# Chosen on validation kitchens. A target this near a limit of the arm is in that limit's regime.
+STRETCHED, FOLDED = 0.06, 0.02  # metres
+LEAST_LIMIT = 0.002  # metres: the controller itself stops up to 1 mm from its target
+
+
+@dataclass(frozen=True)
+class Moves:
+    """What the monitor may see of sequences `[...]`, in metres."""
+
+    commands: np.ndarray  # [..., step, 3]
+    hands: np.ndarray  # [..., step + 1, 3], from before the first move
+    strained: np.ndarray  # [..., step]: the joint angles show a limit met, or a straight elbow
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.hands[..., :-1, :]
+
+    @property
+    def targets(self) -> np.ndarray:
+        return target_of(self.starts, self.commands)
+
+    @property
+    def moved(self) -> np.ndarray:
+        return np.diff(self.hands, axis=-2)
+
+    @property
+    def judged(self) -> np.ndarray:
+        return np.linalg.norm(self.targets - self.starts, axis=-1) >= SHORTEST
 
 
 def paper_rule(commands: np.ndarray, hands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,47 +48,70 @@ def paper_rule(commands: np.ndarray, hands: np.ndarray) -> tuple[np.ndarray, np.
     return judged, judged & (moved < 0.2 * commanded)
 
 
-def expected_moves(commands: np.ndarray, hands: np.ndarray) -> np.ndarray:
-    return target_of(hands[..., :-1, :], commands) - hands[..., :-1, :]
-
-
-def deviations(commands: np.ndarray, hands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which moves are judged `[..., step]`, and their errors `[..., step, 2]` in metres: off the
-    commanded line (direction), and along it (size).
-    """
-    expected, moved = expected_moves(commands, hands), np.diff(hands, axis=-2)
+def deviations(expected: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """For moves `[..., 3]`: how far each ended off the expected line, short, and long."""
     length = np.linalg.norm(expected, axis=-1)
     heading = expected / np.maximum(length, 1e-9)[..., None]
     along = (moved * heading).sum(axis=-1)
     off = np.linalg.norm(moved - along[..., None] * heading, axis=-1)
-    return length >= SHORTEST, np.stack([off, np.abs(along - length)], axis=-1)
+    return np.stack([off, length - along, along - length], axis=-1)
 
 
 @dataclass(frozen=True)
 class Monitor:
-    """Limits on (direction, size) errors in metres: for an ordinary move, and for a `strained` one,
-    in which the arm is at the end of its own reach and even a healthy one falls short.
-    """
-
-    free: tuple[float, float]
-    strained: tuple[float, float]
+    reach: Reach
+    limits: tuple[tuple[float, ...], ...]  # [regime, error], metres
 
     @classmethod
-    def calibrate(
-        cls, commands: np.ndarray, hands: np.ndarray, strained: np.ndarray, alarm_rate: float
-    ) -> "Monitor":
-        """From healthy sequences `[N, step, ...]`, of which about `alarm_rate` may raise events."""
-        judged, errors = deviations(commands, hands)
-        worst = [
-            np.where((judged & kind)[..., None], errors, 0).max(axis=1)
-            for kind in (~strained, strained)
-        ]
-        # Four limits share the rate. None may near the controller's 1 mm.
-        limits = np.maximum(np.quantile(worst, 1 - alarm_rate / 4, axis=1), 0.002).round(4).tolist()
-        return cls(tuple(limits[0]), tuple(limits[1]))
+    def calibrate(cls, reach: Reach, healthy: Moves, alarm_rate: float) -> "Monitor":
+        """From healthy sequences `[N]`, of which about `alarm_rate` may raise an event."""
+        errors, regime, give = cls(reach, ()).errors(healthy)
+        errors = errors / give * healthy.judged[..., None]
+        typical = np.array(
+            [np.quantile(errors[healthy.judged & (regime == r)], 0.99, axis=0) for r in range(3)]
+        ).clip(LEAST_LIMIT)
+        # One factor widens all nine limits, so the rate is that of whole sequences.
+        factor = np.quantile((errors / typical[regime]).max(axis=(1, 2)), 1 - alarm_rate)
+        return cls(reach, tuple(map(tuple, (max(factor, 1) * typical).round(4).tolist())))
 
-    def events(self, commands: np.ndarray, hands: np.ndarray, strained: np.ndarray) -> np.ndarray:
+    def errors(self, moves: Moves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Errors `[..., step, 3]`, each move's regime, and the factor that its limits get."""
+        starts, targets, strained = moves.starts, moves.targets, moves.strained
+        ends = np.where(strained[..., None], self.reach.end(starts, targets), targets)
+        room = self.reach.room(targets)
+        stretch, fold = room[..., 0], room[..., 1:].min(axis=-1)
+        regime = np.select([stretch < STRETCHED, strained & (fold < FOLDED)], [1, 2], 0)
+        # The harder a folded arm is pressed into its limit, the less sure is where it slides to.
+        give = np.where(regime == 2, 0.5 + (-fold).clip(0) / 0.06, 1)
+        return deviations(ends - starts, moves.moved), regime, give[..., None]
+
+    def events(self, moves: Moves) -> np.ndarray:
         """Which moves `[..., step]` went the wrong way, or the wrong distance."""
-        judged, errors = deviations(commands, hands)
-        limits = np.where(strained[..., None], self.strained, self.free)
-        return judged & (errors > limits).any(axis=-1)
+        errors, regime, give = self.errors(moves)
+        return moves.judged & (errors > give * np.array(self.limits)[regime]).any(axis=-1)
+
+    def diagnose(self, moves: Moves, near_limit: np.ndarray) -> str:
+        """The simplest account of one sequence, from its first event on. `near_limit` `[step]`
+        says after which moves a joint was near its limit.
+        """
+        events = self.events(moves)
+        if not events.any():
+            return "healthy"
+        since = slice(int(events.argmax()), None)
+        starts, sent, moved = moves.starts[since], moves.commands[since], moves.moved[since]
+        tolerance = 2 * max(self.limits[0])
+
+        def explains(attempted: np.ndarray) -> bool:
+            fits = np.linalg.norm(target_of(starts, attempted) - starts - moved, axis=1) < tolerance
+            return bool(fits.any() and (fits | moves.strained[since]).all())
+
+        halted = len(moved) > 1 and (np.linalg.norm(moved[1:], axis=1) < 0.01).all()
+        accounts = {
+            "guard": halted and near_limit[since].all(),
+            "stuck": explains(np.zeros(3)),
+            "half_gain": explains(sent / 2),
+            "reversed": any(explains(sent * (1 - 2 * axis)) for axis in np.eye(3)),
+            "drift": len(moved) > 1 and np.linalg.norm(moved[1] - moved[0]) < tolerance,
+        }
+        # A wall stops some moves and lets others through, which none of the faults does.
+        return next((name for name, fits in accounts.items() if fits), "blocked")

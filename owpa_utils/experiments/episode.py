@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from owpa_utils.declared.monitor import Monitor, deviations
+from owpa_utils.declared.monitor import Monitor, Moves
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.world import Context, WorldModel
@@ -22,6 +22,15 @@ from owpa_utils.sim.kitchens import Kitchen
 STEPS = 18
 SUCCESS = 0.03  # metres
 PATIENCE = 3  # events in a row before the robot stops
+
+
+def succeeded(distance: float, contact: bool) -> bool:
+    return distance <= SUCCESS and not contact
+
+
+def reward(distance: float, start_distance: float) -> float:
+    """RoboJEPA's score, which ignores contact."""
+    return max(0.0, 1 - distance / start_distance)
 
 
 @dataclass(frozen=True)
@@ -41,12 +50,11 @@ class Episode:
 
     @property
     def success(self) -> bool:
-        return self.distance <= SUCCESS and not self.contact
+        return succeeded(self.distance, self.contact)
 
     @property
     def reward(self) -> float:
-        """RoboJEPA's score, which ignores contact."""
-        return max(0.0, 1 - self.distance / self.start_distance)
+        return reward(self.distance, self.start_distance)
 
 
 def run_episode(
@@ -91,7 +99,9 @@ def run_episode(
                 on_plan(context, plan)
 
             before, move = sim.hand, sim.move(plan[0])
-            event = _event(monitor, plan[:1], np.array([before, move.hand]), move.strained)
+            event = _event(
+                monitor, Moves(plan[:1], np.array([before, move.hand]), np.array([move.strained]))
+            )
             # After an event the old plan, and the belief that commands are followed, are dropped.
             followed, previous, alarms = (
                 (None, None, alarms + 1) if event else (plan[0], plan[1:], 0)
@@ -115,8 +125,9 @@ def run_episode(
     return Episode(pd.DataFrame(rows), np.concatenate(poses), end, start, predictor_steps, seconds)
 
 
-def _event(monitor: Monitor | None, command: np.ndarray, hands: np.ndarray, strained: bool) -> str:
-    if monitor is None or not monitor.events(command, hands, np.array([strained]))[0]:
+def _event(monitor: Monitor | None, move: Moves) -> str:
+    if monitor is None or not monitor.events(move)[0]:
         return ""
-    off, along = 1000 * deviations(command, hands)[1][0]
-    return f"the hand ended {along:.0f} mm short or long, and {off:.0f} mm off its line"
+    off, short, long = 1000 * monitor.errors(move)[0][0]
+    size = f"{short:.0f} mm short" if short > long else f"{long:.0f} mm too far"
+    return f"the hand ended {size}, and {off:.0f} mm off its line"

@@ -8,7 +8,7 @@ from owpa_utils.planning.proposal import HORIZON, propose
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.stepper import Simulator
-from owpa_utils.sim.workspace import MAX_STEP, along, shorten
+from owpa_utils.sim.workspace import MAX_STEP, along, directions, shorten
 
 Record = dict[str, np.ndarray]
 
@@ -17,11 +17,13 @@ def draw_fault(kind: str, rng: np.random.Generator) -> Fault:
     if kind in ("healthy", "blocked"):
         return HEALTHY
     # Over five moves this gives the 0.15 to 0.41 m that the paper's hand drifted.
-    x, y, z = shorten(1e6 * rng.normal(size=3), rng.uniform(0.03, 0.08))
+    x, y, z = directions(rng) * rng.uniform(0.03, 0.08)
     return Fault(kind, (x, y, z), int(rng.integers(3)))  # type: ignore[arg-type]
 
 
-def record(sim: Simulator, commands: np.ndarray, fault: Fault, onset: int = 0) -> Record:
+def record(
+    sim: Simulator, commands: np.ndarray, fault: Fault, onset: int = 0, until_touch: bool = False
+) -> Record:
     """Run commands `[step, 3]`, with the fault switched on from move `onset`."""
     poses, hands, moves, margins = [sim.joints], [sim.hand], [], []
     for step, command in enumerate(commands):
@@ -30,6 +32,8 @@ def record(sim: Simulator, commands: np.ndarray, fault: Fault, onset: int = 0) -
         poses.append(sim.joints)
         hands.append(sim.hand)
         margins.append(sim.joint_margin)
+        if until_touch and (moves[-1].hit_obstacle or moves[-1].hit_kitchen):
+            break
     sim.fault = HEALTHY
     if fault.kind == "guard":  # it is a fault only once it has cancelled something
         onset = next((step for step, move in enumerate(moves) if move.guarded), len(moves))
@@ -61,7 +65,7 @@ def episodes(kitchen: Kitchen, kind: str, count: int, rng: np.random.Generator) 
         commands, onset = propose(rng, 1)[0], int(rng.integers(2))
         if trap is not None:  # few random moves come near a limit, so one is aimed at it
             commands[0], onset = shorten(trap + rng.normal(0, 0.02, 3) - sim.hand, MAX_STEP), 0
-        episode = record(sim, commands, draw_fault(kind, rng), onset)
+        episode = record(sim, commands, draw_fault(kind, rng), onset, until_touch=kind != "blocked")
         if episode["touched"].any() == (kind == "blocked") and episode["onset"] < HORIZON - 2:
             found.append(episode)
         if len(found) == count:

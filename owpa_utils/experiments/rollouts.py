@@ -4,10 +4,11 @@ from functools import cache
 
 import numpy as np
 
+from owpa_utils.experiments.candidates import execute
 from owpa_utils.planning.proposal import propose
 from owpa_utils.seeds import TRAINING
 from owpa_utils.sim.kitchens import Kitchen, load_kitchen
-from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, along, shorten
+from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, add_up, along, directions, shorten
 
 BRANCH = 6  # moves in each of the two rollouts
 FIELD_POINTS = 320
@@ -55,6 +56,24 @@ def roll_out(kitchen: Kitchen, rng: np.random.Generator) -> dict[str, np.ndarray
     return dict(zip(("action", "joints", "hand", "clearance"), columns, strict=True))
 
 
+def push(kitchen: Kitchen, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+    """`count` sequences of the kind that a planner favours, most of which meet the obstacle.
+
+    They share a start, part of the way along the direct path. Its frame is the first of
+    1 + `count` × `HORIZON`, and `action` is the move that led to each frame.
+    """
+    sim, task = kitchen.sim, kitchen.task
+    backwards = rng.random() < 0.5
+    start, goal = task.route[[-1, 0] if backwards else [0, -1]]
+    sim.set_joints(task.goal_joints if backwards else task.start_joints)
+    for share in np.arange(rng.integers(4) + 1) / 4:
+        sim.move(start + share * (goal - start) - sim.hand)
+    drawn = propose(rng, 3 * count)
+    actions = drawn[np.linalg.norm(add_up(sim.hand, drawn)[:, -1] - goal, axis=1).argsort()[:count]]
+    joints = np.vstack([sim.joints, *execute(sim, actions)["joints"]])
+    return {"joints": joints, "action": np.vstack([np.zeros(3), *actions])}
+
+
 def label_field(kitchen: Kitchen, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """The arm's clearances `[N, 2]` (obstacle, kitchen) if its hand were at `points` `[N, 3]`."""
     sim, box = kitchen.sim, kitchen.sim.obstacle
@@ -75,7 +94,6 @@ def _poses() -> tuple[np.ndarray, np.ndarray]:
     """Reachable hand positions `[N, 3]` across the workspace, and their joint angles `[N, 7]`."""
     # Every kitchen holds the same arm in the same frame, so any one of them will do.
     sim, rng = load_kitchen(TRAINING[0]).sim, np.random.default_rng(0)
-    directions = shorten(1e6 * rng.normal(size=(_POOL, 3)), 1.0)
-    points = HOME + directions * REACH * rng.random((_POOL, 1)) ** (1 / 3)
+    points = HOME + directions(rng, _POOL) * REACH * rng.random((_POOL, 1)) ** (1 / 3)
     solved = [(point, sim.joints) for point in points if sim.place(point)]
     return np.array([point for point, _ in solved]), np.array([pose for _, pose in solved])

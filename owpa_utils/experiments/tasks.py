@@ -107,6 +107,7 @@ class TrueStateCost(AddedUpCost):
 
     def observe(self, features: Tensor, command: np.ndarray | None) -> None:
         self.hand = self._sim.hand
+        # Knowing where it is, it need not settle for half the tolerance.
         self.arrived = bool(np.linalg.norm(self.hand - self.engine.target) < 0.002)
 
     def clearances(self, points: Tensor) -> Tensor:
@@ -126,15 +127,3 @@ def _grid_poses() -> tuple[np.ndarray, np.ndarray]:
             reachable[index] = True
             poses.append(sim.joints)
     return reachable, np.array(poses)
-
-
-def blind_route(kitchen: Kitchen, depth: float | None, height: float, lift: float) -> np.ndarray:
-    """Corners `[5, 3]` of a route that ignores the kitchen: rise by the share `lift` of the way to
-    `height`, go to x = `depth` (None: stay) at that height, cross, and do the same in reverse.
-    """
-    route = kitchen.task.route[[0, 0, -1, -1, -1]].copy()
-    route[[0, 3], 2] += lift * (height - route[[0, 3], 2])
-    route[1:3, 2] = height
-    if depth is not None:
-        route[1:3, 0] = depth
-    return route

@@ -31,4 +31,6 @@ class Compression(nn.Module):
         return cls(mean[:, None, None].float(), axes.float().contiguous())
 
     def forward(self, full: Tensor) -> Tensor:
-        return torch.einsum("...vrcf,vfk->...vrck", full - self.mean, self.axes)
+        """`[..., camera, rows, columns, full]`, of both cameras or of the side one alone."""
+        mean, axes = self.mean[: full.shape[-4]], self.axes[: full.shape[-4]]
+        return torch.einsum("...vrcf,vfk->...vrck", full - mean, axes)

@@ -44,22 +44,6 @@ def patch_centres(grid: Grid) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
 
 
-class Field(nn.Module):
-    """A function of a point in space, shaped by a code that describes one kitchen."""
-
-    def __init__(self, code: int, outputs: int, width: int = 128, clues: int = 0) -> None:
-        super().__init__()
-        self.shift = nn.Linear(code, 2 * width)
-        self.first, self.second = nn.Linear(WAVES + clues, width), nn.Linear(width, width)
-        self.rest = mlp(width, width, outputs)
-
-    def forward(self, shift: Tensor, points: Tensor, *clues: Tensor) -> Tensor:
-        """`shift` is `self.shift(code)`, which a caller computes once for many points."""
-        early, late = shift.chunk(2, -1)
-        hidden = F.silu(self.first(torch.cat([waves(points), *clues], -1)) + early)
-        return self.rest(F.silu(self.second(hidden) + late))
-
-
 class _Mixer(nn.Module):
     """A residual 3×3 convolution on `[N, rows, columns, WIDTH]`."""
 

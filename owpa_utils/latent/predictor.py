@@ -5,17 +5,14 @@ The state is a `pose` (three numbers that actions add to) and a `code` for the k
 ever compared with the simulator: training sees features and actions only.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owpa_utils.latent.layers import WAVES, Field, Grid, Reader, mlp, patch_centres, waves
+from owpa_utils.latent.layers import WAVES, Grid, Reader, mlp, patch_centres, waves
 from owpa_utils.sim.workspace import MAX_STEP, REACH
 
 CODE, SKETCH, CANVAS = 32, 128, 24
-SUBSTEPS, SUBSTEP = 9, 0.04  # a move is followed in pieces of at most this length, in metres
 
 
 def shorten(vectors: Tensor, length: float) -> Tensor:
@@ -37,8 +34,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.reader = Reader(grid, channels, CODE)
         self.centre = nn.Parameter(torch.zeros(3))  # of the ball that targets are kept in
-        self.walls = Field(CODE, 5, width=96)
-        self.settle = mlp(2 * WAVES + 3 + CODE, 96, 96, 3)
+        self.mover = _Mover()
         self.sketch = nn.Sequential(
             nn.Linear(2 * WAVES + CODE, 192), nn.SiLU(), nn.Linear(192, SKETCH), nn.SiLU()
         )
@@ -50,24 +46,8 @@ class Predictor(nn.Module):
         return seen.position, seen.values
 
     def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
-        """The pose `[..., 3]` after one action. A learned field of walls stops or deflects it."""
-        start, target, shift = pose, aim(pose, action, self.centre), self.walls.shift(code)
-        # A short move gets fewer pieces, which is most of a planner's time saved.
-        pieces = norm(target - pose).detach()[..., None] / SUBSTEP + 1
-        for piece in range(math.ceil(pieces.max().clamp_max(SUBSTEPS))):
-            step = shorten(target - pose, SUBSTEP)
-            wall = self.walls(shift, pose + step / 2)
-            normal = wall[..., 2:] / norm(wall[..., 2:])[..., None]
-            into = F.softplus(-(normal * step).sum(-1, keepdim=True), beta=400)
-            along = step + into * normal
-            grip = 2 * wall[..., 1:2].sigmoid() * into / (norm(along)[..., None] + 1e-3)
-            solid = (4 * wall[..., :1] - 1).sigmoid()
-            step = step + solid * (into * normal - along * grip.clamp_max(1))
-            pose = pose + step * (pieces - piece).clamp(0, 1)
-        # Walls explain most of a blocked move; this learns the rest, and vanishes for a free one.
-        missed = target - pose
-        clues = [waves(start), waves(pose), 8 * missed, code.expand(*pose.shape[:-1], -1)]
-        return pose + norm(missed)[..., None] * self.settle(torch.cat(clues, -1))
+        """The pose `[..., 3]` after one action: its target, unless something is in the way."""
+        return self.mover(pose, aim(pose, action, self.centre), code)
 
     def paint(self, features: Tensor, start: Tensor, code: Tensor, pose: Tensor) -> Tensor:
         """Features `[N, camera, ...]` at poses `[N, 3]`, from the frame(s) seen at `start`.
@@ -82,10 +62,30 @@ class Predictor(nn.Module):
             painted.append(painter(seen, sketch))
         return torch.stack(painted, 1) if len(painted) > 1 else painted[0][:, None]  # no copy
 
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """One step: the features `[N, camera, ...]` that follow actions `[N, 3]`."""
-        pose, code = self.read(features)
-        return self.paint(features, pose, code, self.move(pose, code, action))
+
+class _Mover(nn.Module):
+    """Whether a move is blocked; and if so, how far short it stops and where it slides."""
+
+    def __init__(self, width: int = 192, depth: int = 3) -> None:
+        super().__init__()
+        self.move, self.kitchen = nn.Linear(3 * WAVES + 3, width), nn.Linear(CODE, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)
+            )
+            for _ in range(depth)
+        )
+        self.last = mlp(width, 5)
+
+    def forward(self, start: Tensor, target: Tensor, code: Tensor) -> Tensor:
+        step = target - start
+        length = norm(step)[..., None]
+        clues = [waves(start), waves(target), waves(step), step / (length + 0.005)]
+        hidden = self.move(torch.cat(clues, -1)) + self.kitchen(code)
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        blocked, short, slide = self.last(hidden).split([1, 1, 3], -1)
+        return target + blocked.sigmoid() * (0.5 * length * slide - (2 * short).sigmoid() * step)
 
 
 class _Painter(nn.Module):

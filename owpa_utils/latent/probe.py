@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owpa_utils.latent.layers import WIDTH, Field, Grid, Reader
+from owpa_utils.latent.layers import WAVES, WIDTH, Grid, Reader, mlp, waves
 from owpa_utils.sim.projection import SIDE_MATRIX, SIDE_POSITION
 from owpa_utils.sim.workspace import HOME
 
 CODE, MAP = 32, 12  # a scene is a code for the whole, and a map with this many channels a patch
+FIELD_ODDS = 300.0  # log-odds of contact that a metre of clearance is worth; chosen on validation
 _OUTPUTS = (2, 1, 6, CODE, CODE)
 # Parts of the arm, from the hand: fingers, the gripper's two sides, and the top of the wrist.
 _PARTS = ((0, 0, -0.02), (0, 0.12, 0.05), (0, -0.12, 0.05), (-0.08, 0, 0.32))
@@ -29,16 +30,32 @@ class Reading:
 
     hand: Tensor  # [..., 3]
     clearance: Tensor  # [..., 2]: from the arm to the obstacle, and to the rest of the kitchen
-    contact: Tensor  # [...]: above zero if the arm is touching the obstacle
+    contact: Tensor  # [...]: log-odds of touching the obstacle; see `Probe.contact_score`
     box: Tensor  # [..., 2, 3]: the obstacle's low and high corners
     scene: Tensor  # [..., S]: the kitchen's shape, for `Probe.clearance_at`
     trust: Tensor  # [..., S]: how well this frame shows each part of `scene`
     heat: Tensor  # [..., camera, head, patch]; the side camera's head 0 weighs the votes
     votes: Tensor  # [..., patch, 3]: where each side patch puts the hand
 
-    def fused(self, axis: int = 0) -> Tensor:
-        """One `scene` from several frames of a kitchen: the arm hides different things in each."""
-        return (self.trust.softmax(axis) * self.scene).sum(axis)
+
+def fuse(scenes: Tensor, trust: Tensor) -> Tensor:
+    """One scene from several frames' `[..., frame, S]`: the arm hides different things in each."""
+    return (trust.softmax(-2) * scenes).sum(-2)
+
+
+class _Field(nn.Module):
+    """Two clearances at each point, from the scene's code and its map near that point."""
+
+    def __init__(self, width: int = 128) -> None:
+        super().__init__()
+        self.shift = nn.Linear(CODE, 2 * width)
+        self.first = nn.Linear(WAVES + len(_PARTS) * MAP, width)
+        self.second, self.rest = nn.Linear(width, width), mlp(width, width, 2)
+
+    def forward(self, code: Tensor, points: Tensor, nearby: Tensor) -> Tensor:
+        early, late = self.shift(code).chunk(2, -1)
+        hidden = F.silu(self.first(torch.cat([waves(points), nearby], -1)) + early)
+        return self.rest(F.silu(self.second(hidden) + late))
 
 
 class Probe(nn.Module):
@@ -51,7 +68,7 @@ class Probe(nn.Module):
         self.grid = grid
         self.reader = Reader(grid, channels, sum(_OUTPUTS), cameras)
         self.chart = nn.Linear(WIDTH, MAP + 1)
-        self.field = Field(CODE, 4, clues=len(_PARTS) * MAP)
+        self.field = _Field()
         self.register_buffer("home", torch.tensor(HOME, dtype=torch.float32), persistent=False)
         self.register_buffer("threshold", torch.zeros(()))
         self.register_buffer("margin", torch.zeros(()))
@@ -64,7 +81,7 @@ class Probe(nn.Module):
         facts = (
             self.home + seen.position,
             0.1 * clearance,
-            4 * contact[:, 0] - self.threshold,
+            4 * contact[:, 0],
             self.home + 0.3 * box.view(-1, 2, 3),
             torch.cat([code, chart.flatten(1)], 1),
             torch.cat([code_trust, chart_trust.expand_as(chart).flatten(1)], 1),
@@ -73,14 +90,22 @@ class Probe(nn.Module):
         )
         return Reading(*(fact.view((*features.shape[:-4], *fact.shape[1:])) for fact in facts))
 
+    def contact_score(self, reading: Reading) -> Tensor:
+        """Above zero `[...]` if the arm is touching the obstacle.
+
+        The field at the hand is a second opinion, which errs in other frames than the first.
+        """
+        room = self.clearance_at(reading.scene, reading.hand[..., None, :])[..., 0, 0]
+        return reading.contact - FIELD_ODDS * room - self.threshold
+
     def hand(self, side: Tensor) -> Tensor:
         """`Reading.hand` alone `[..., 3]`, from side features `[..., rows, columns, channels]`."""
         position = self.reader.locate(side.reshape(-1, *side.shape[-3:]))
         return self.home + position.view(*side.shape[:-3], 3)
 
-    def clearance_at(self, scene: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    def clearance_at(self, scene: Tensor, points: Tensor) -> Tensor:
         """The clearances `[..., P, 2]` that the arm would have in `scene` `[..., S]` with its hand
-        at `points` `[..., P, 3]`, and their expected absolute errors.
+        at `points` `[..., P, 3]`.
         """
         chart = scene[..., CODE:].reshape(-1, MAP, *self.grid)
         places = side_view(points[..., None, :] + points.new_tensor(_PARTS))
@@ -88,6 +113,4 @@ class Probe(nn.Module):
             chart, places.view(len(chart), -1, len(_PARTS), 2), align_corners=False
         )
         nearby = nearby.permute(0, 2, 3, 1).reshape(*points.shape[:-1], -1)
-        shift = self.field.shift(scene[..., None, :CODE])
-        mean, doubt = self.field(shift, points - self.home, nearby).chunk(2, -1)
-        return 0.1 * mean, 0.001 + 0.02 * F.softplus(doubt)
+        return 0.1 * self.field(scene[..., None, :CODE], points - self.home, nearby)

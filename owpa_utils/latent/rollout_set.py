@@ -1,7 +1,7 @@
 """Training rollouts in memory, and the batches drawn from them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from owpa_utils.device import device, fast_dtype
 
 @dataclass(frozen=True)
 class Experience:
-    """All that the predictor may learn from. A set is two rollouts that share their first frame."""
+    """All that the predictor may learn from. A set is rollouts that share a first frame."""
 
     features: Tensor  # [set, frame, camera, rows, columns, channels], float16
     action: Tensor  # [set, frame, 3]: the move that led to each frame
+    branches: int = 2  # rollouts in a set
 
     @property
     def shape(self) -> tuple[tuple[int, int], int]:
@@ -26,7 +27,8 @@ class Experience:
 
     def before(self, frame: Tensor) -> Tensor:
         """The index of the frame from which the move to `frame` began."""
-        return torch.where(frame == (self.action.shape[1] + 1) // 2, 0, frame - 1)
+        moves = (self.action.shape[1] - 1) // self.branches
+        return torch.where((frame - 1) % moves == 0, 0, frame - 1)
 
     def draw(self, sets: int, frames: int, first: int = 0) -> tuple[Tensor, Tensor]:
         """Random indices `[sets, 1]` and `[sets, frames]`, of frames from `first` on."""
@@ -51,21 +53,25 @@ class Labels:
     field: Tensor  # [set, point, 2]: the clearances with the hand at `points`
 
 
-def gather(units: Iterable[Mapping[str, np.ndarray]], count: int) -> tuple[Experience, Labels]:
-    """Stack `count` stored sets, without ever holding a second copy of the features."""
+def stack(units: Iterable[Mapping[str, np.ndarray]], count: int) -> dict[str, Tensor]:
+    """`count` stored sets as one, without ever holding a second copy of the features."""
     stacked: dict[str, Tensor] = {}
     for index, unit in enumerate(units):
-        for name in ("features", "action", "hand", "clearance", "box", "points", "field"):
+        for name, array in unit.items():
             if name not in stacked:
                 dtype = torch.float16 if name == "features" else torch.float32
-                stacked[name] = torch.empty(count, *unit[name].shape, dtype=dtype)
-            stacked[name][index] = torch.tensor(unit[name])
+                stacked[name] = torch.empty(count, *array.shape, dtype=dtype)
+            stacked[name][index] = torch.tensor(array)
     features = stacked.pop("features")
-    cuda = device().type == "cuda"
-    if cuda and features.nbytes < torch.cuda.mem_get_info(device())[0] / 2:
+    if device().type == "cuda" and features.nbytes < torch.cuda.mem_get_info(device())[0] / 2:
         features = features.to(device())
-    small = {name: value.to(device()) for name, value in stacked.items()}
-    return Experience(features, small.pop("action")), Labels(**small)
+    return {name: value.to(device()) for name, value in stacked.items()} | {"features": features}
+
+
+def gather(units: Iterable[Mapping[str, np.ndarray]], count: int) -> tuple[Experience, Labels]:
+    stacked = stack(units, count)
+    labels = Labels(*(stacked[field.name] for field in fields(Labels)))
+    return Experience(stacked["features"], stacked["action"]), labels
 
 
 def disguise(features: Tensor) -> Tensor:

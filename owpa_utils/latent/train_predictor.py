@@ -7,21 +7,43 @@ from torch import Tensor
 
 from owpa_utils.device import device
 from owpa_utils.latent.optimise import optimise
-from owpa_utils.latent.predictor import Predictor, aim, norm
+from owpa_utils.latent.predictor import CODE, Predictor, aim, norm
 from owpa_utils.latent.rollout_set import Experience, disguise
 
-PAIRS, PAINTED, MOVES = 32, 20, 6
+PAIRS, PAINTED, MOVES, PUSHES = 32, 20, 3, 6
 
 
-def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None) -> Predictor:
+def train_predictor(
+    data: Experience, pushes: Experience, steps: int, checkpoint: Path | None = None
+) -> Predictor:
+    """`pushes` holds more moves, seen by the side camera alone, in the first sets' kitchens."""
     torch.manual_seed(0)
     model = Predictor(*data.shape)
     # The latest pose read from every frame. With it, one frame's code can be tested on all the
     # moves made in its kitchen, without reading their frames again.
-    poses = torch.full_like(data.action, torch.nan)
+    poses, pushed = (torch.full_like(each.action, torch.nan) for each in (data, pushes))
+
+    def misses(
+        source: Experience, table: Tensor, sets: Tensor, code: Tensor, count: int
+    ) -> tuple[Tensor, Tensor]:
+        """Frames `[N, 2 × count]` whose moves test the codes `[N, 2, CODE]`, and the loss."""
+        _, ends = source.draw(len(sets), 2 * count, first=1)
+        start, end = table[sets, source.before(ends)], table[sets, ends]
+        known, shape = (start + end).isfinite().all(-1), (len(sets), 2, count, 3)
+        # Noise keeps a code from naming its kitchen, whose moves could then be learned by heart.
+        code = (
+            code[:, :, None]
+            + 0.3 * code.detach().std() * code.new_empty(*shape[:3], CODE).normal_()
+        )
+        reached = model.move(
+            start.nan_to_num().view(shape), code, source.action[sets, ends].view(shape)
+        )
+        miss = norm(reached.flatten(1, 2) - end.nan_to_num())
+        return ends, (torch.log1p(miss / 0.05) * known).sum() / known.sum().clamp_min(1)
 
     def losses(done: float) -> dict[str, Tensor]:
         sets, after = data.draw(PAIRS, 1, first=1)
+        sets[PAIRS // 2 :] %= len(pushed)
         frames = torch.cat([data.before(after), after], 1)
         features = data.frames(sets, frames)
         pose, code = (
@@ -38,14 +60,13 @@ def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None
         # Actions fix only differences of poses. This keeps their common offset from wandering.
         odometry = odometry + 10 * pose.mean((0, 1)).square().sum()
 
-        _, ends = data.draw(PAIRS, 2 * MOVES, first=1)
-        start, end = poses[sets, data.before(ends)], poses[sets, ends]
-        known = (start + end).isfinite().all(-1)
-        shape = (PAIRS, 2, MOVES, 3)
-        actions = data.action[sets, ends].view(shape)
-        reached = model.move(start.nan_to_num().view(shape), code[:, :, None], actions)
-        miss = norm(reached.flatten(1, 2) - end.nan_to_num())
-        dynamics = (torch.log1p(miss / 0.05) * known).sum() / known.sum().clamp_min(1)
+        with torch.no_grad():  # one set a step keeps these poses fresh enough
+            turn = round(done * steps) % len(pushed)
+            pushed[turn] = model.reader.locate(pushes.features[turn, :, 0].to(features))
+        ends, dynamics = misses(data, poses, sets, code, MOVES)
+        dynamics = (
+            dynamics + misses(pushes, pushed, sets[PAIRS // 2 :], code[PAIRS // 2 :], PUSHES)[1]
+        )
 
         # Half of the frames to paint are any frame of the kitchen, as after many steps.
         few, seen = sets[:PAINTED], pose[:PAINTED, 0].detach()
@@ -56,7 +77,9 @@ def train_predictor(data: Experience, steps: int, checkpoint: Path | None = None
             features[:PAINTED, 0], seen, code[:PAINTED, 0], poses[few, wanted][:, 0]
         )
         painting = (painted - data.frames(few, wanted)[:, 0]).abs().mean(dtype=torch.float32)
-        return {"odometry": odometry, "dynamics": 4 * dynamics, "painting": 5 * painting}
+        return {"odometry": odometry, "dynamics": 3 * dynamics, "painting": 5 * painting}
 
-    optimise(model.to(device()), losses, steps, checkpoint, memory={"poses": poses})
+    optimise(
+        model.to(device()), losses, steps, checkpoint, memory={"poses": poses, "pushed": pushed}
+    )
     return model

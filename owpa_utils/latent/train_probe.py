@@ -10,7 +10,7 @@ from owpa_utils.device import device
 from owpa_utils.latent.layers import Grid, patch_centres
 from owpa_utils.latent.optimise import optimise
 from owpa_utils.latent.predictor import Predictor, norm
-from owpa_utils.latent.probe import Probe, Reading, side_view
+from owpa_utils.latent.probe import Probe, Reading, fuse, side_view
 from owpa_utils.latent.rollout_set import Experience, Labels, disguise
 
 SETS, FRAMES, POINTS = 32, 2, 48
@@ -71,17 +71,15 @@ def _label_losses(
 ) -> dict[str, Tensor]:
     clearance = labels.clearance[sets, frames]
     chosen = torch.randint(labels.points.shape[1], (len(sets), FRAMES + 1, POINTS))
-    scenes = torch.cat([reading.scene, reading.fused(1)[:, None]], 1)
-    mean, doubt = probe.clearance_at(scenes, labels.points[sets[..., None], chosen])
-    error = (mean - labels.field[sets[..., None], chosen].clamp(*CLIP)).abs()
+    scenes = torch.cat([reading.scene, fuse(reading.scene, reading.trust)[:, None]], 1)
+    read = probe.clearance_at(scenes, labels.points[sets[..., None], chosen])
+    error = (read - labels.field[sets[..., None], chosen].clamp(*CLIP)).abs()
     return {
         "hand": 60 * norm(reading.hand - labels.hand[sets, frames]).mean(),
         "clearance": 20 * F.l1_loss(reading.clearance, clearance.clamp(*CLIP)),
         "contact": _contact_loss(reading, clearance),
         "box": 20 * (reading.box - labels.box[sets]).abs().mean(),
         "field": 120 * error.mean(),
-        # A Laplace likelihood, which trains the doubt without easing the pressure on the mean.
-        "doubt": 0.2 * (error.detach() / doubt + (100 * doubt).log()).mean(),
     }
 
 

@@ -117,7 +117,7 @@ def small_readings(
             seen = variant.view(frames)
             probe = Probe((seen.shape[2], seen.shape[3]), seen.shape[4], seen.shape[1])
             weights.freeze(probe, probe.state_dict() | unit)
-            columns = read_frames(probe, seen, hand)
+            columns = read_frames(probe, seen, hand, field=False)
             error, says = columns["hand_error"], columns["contact_score"] > 0
         touching = clearance <= 0
         counts = {

@@ -14,19 +14,16 @@ from owpa_utils.declared.schema import INSTRUCTION, Declaration, SceneFacts
 from owpa_utils.device import mixed_precision
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments import tasks
-from owpa_utils.experiments.episode import STEPS, SUCCESS, run_episode
+from owpa_utils.experiments.episode import STEPS, run_episode
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.paths import tasks as task_rows
-from owpa_utils.measurements.ranking import context_here
-from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef
+from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef, context_here
 from owpa_utils.measurements.writing import WriterRef, ask, read_answer
 from owpa_utils.planning.cem import CEM
-from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, image_distance, look, score
+from owpa_utils.planning.costs import AddedUpCost, Cost, ImageCost, look, score
 from owpa_utils.planning.descent import Descent
-from owpa_utils.seeds import VALIDATION
 from owpa_utils.sim.kitchens import load_kitchen
-from owpa_utils.sim.task import follow
 from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
@@ -59,6 +56,11 @@ class Trial:
     monitor: Monitor
     steps: int = STEPS
     declaration: Declaration | None = None
+    seen_in: KitchenRef | None = None  # the cameras show the arm in this kitchen instead
+
+    @property
+    def worker_bytes(self) -> float:
+        return getattr(self.world, "worker_bytes", 0)
 
     def check(self) -> None:
         self.world.check()
@@ -100,8 +102,7 @@ def played(trial: Trial) -> Unit:
                 hands = trial.probe.load().hand(frames[0, :, 0]).cpu().numpy()
             imagined.append(pd.DataFrame(hands, columns=XYZ).assign(step=len(imagined)))
 
-    # The next seed's kitchen, with the arm in the same pose: only the hand is read rightly.
-    other = load_kitchen(trial.kitchen.seed + 1) if trial.given == "wrong_kitchen" else None
+    other = load_kitchen(trial.seen_in.seed, trial.seen_in.source) if trial.seen_in else None
     run = run_episode(
         room, model, cost, trial.planner, trial.monitor, trial.steps, other, read_plan
     )
@@ -139,19 +140,17 @@ def written_episodes(store: Store, writer: WriterRef, trials: list[Trial]) -> pd
         read_answer, ask(store, writer, [Request(INSTRUCTION, scene) for scene in scenes])
     )
     jobs, refused = [], []
-    for trial, scene, answer, distance in zip(
-        trials, scenes, answers, about["distance"], strict=True
-    ):
-        marks = mark(answer, None, scene)
+    for trial, answer, distance in zip(trials, answers, about["distance"], strict=True):
+        # The planner's scene is exact, where the writer's is rounded.
+        marks = mark(answer, None, tasks.scene_facts(trial.kitchen.load()))
         if marks["refused"] or not isinstance(answer, Declaration):
             flags = dict.fromkeys(("hit_obstacle", "hit_kitchen", "success"), False)
-            why = f"stop: {marks['engine_refusal'] or 'the writer declared no task'}"
             refused.append(
                 {
                     "seed": trial.kitchen.seed,
                     "distance": distance,
                     "reward": 0.0,
-                    "last_event": why,
+                    "refusal": marks["why"],
                     **flags,
                 }
             )
@@ -159,39 +158,6 @@ def written_episodes(store: Store, writer: WriterRef, trials: list[Trial]) -> pd
             jobs.append({"trial": replace(trial, declaration=answer)})
     tables = [unit["rows"] for unit in store.units(episode, jobs)]
     return pd.concat([*tables, *(pd.DataFrame([row]) for row in refused)], ignore_index=True)
-
-
-@stage(1, ["sim"])
-def blind_episode(kitchen: KitchenRef, depth: float | None, height: float, lift: float) -> Unit:
-    """The control that looks at nothing. It is told its true start, which a planner must read."""
-    room = kitchen.load()
-    moves = follow(room.sim, tasks.blind_route(room, depth, height, lift))
-    start, end = np.linalg.norm([room.task.start, room.sim.hand] - room.task.goal, axis=1)
-    hits = {
-        name: any(getattr(move, name) for move in moves) for name in ("hit_obstacle", "hit_kitchen")
-    }
-    row = {
-        "seed": room.seed,
-        "given": "blind_arc",
-        "distance": end,
-        "reward": max(0, 1 - end / start),
-        **hits,
-    }
-    return {"rows": pd.DataFrame([row | {"success": end <= SUCCESS and not any(hits.values())}])}
-
-
-@stage(1, [blind_episode])
-def blind_sweep(kitchens: int = 80) -> Unit:
-    """Success of each blind route on validation kitchens, from which the best is chosen."""
-    routes = itertools.product(
-        (None, 0.08, 0.2), (1.15, 1.2, 1.24, 1.28, 1.33, 1.38, 1.44), (0, 0.5, 1)
-    )
-    rows = [
-        (*route, blind_episode.function(KitchenRef(seed), *route)["rows"].loc[0, "success"])
-        for seed, route in itertools.product(VALIDATION[:kitchens], routes)
-    ]
-    table = pd.DataFrame(rows, columns=["depth", "height", "lift", "success"])
-    return {"rows": table.groupby(["depth", "height", "lift"], dropna=False).mean().reset_index()}
 
 
 @stage(1, ["sim", "render", "encode", "predict", "probe", "plan"])
@@ -214,4 +180,4 @@ def landscape(kitchen: KitchenRef, world: WorldRef, probe: ProbeRef, side: int =
         done = room.sim.move(move)
         truth.append((np.linalg.norm(done.hand - room.task.goal), done.hit_obstacle))
     rows[["distance", "collided"]] = pd.DataFrame(truth)
-    return {"rows": rows.assign(image_now=image_distance(context.features, goals).mean().item())}
+    return {"rows": rows}

@@ -5,8 +5,8 @@ from dataclasses import astuple
 import numpy as np
 import pandas as pd
 
-from owpa_utils.declared.monitor import Monitor
-from owpa_utils.declared.reach_monitor import Moves, ReachMonitor
+from owpa_utils.declared.monitor import Monitor, Moves
+from owpa_utils.declared.reach import Reach
 from owpa_utils.device import mixed_precision
 from owpa_utils.experiments import faulty
 from owpa_utils.experiments.candidates import STATES, first_round, go_to_state, go_to_trap
@@ -16,8 +16,9 @@ from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
 
 KINDS = ("healthy", "blocked", "stuck", "drift", "guard", "reversed", "half_gain")
-ALARM_RATE = 0.005  # half of the 1% allowed, since new kitchens will differ from these
-REACH_ALARM_RATE = 0.009  # shared by nine limits, which often fire together
+ALARM_RATE = 0.003  # well under the 1% allowed, since any set of new episodes is a small sample
+# The probe misreads a few frames badly. At a lower rate, those alone would set the limits.
+WATCHED_ALARM_RATE = 0.05
 
 
 def _compact(record: faulty.Record) -> Unit:
@@ -62,21 +63,21 @@ def fault_episodes(kitchen: KitchenRef, kind: str, count: int) -> Unit:
     return _compact(_episodes(kitchen, kind, count)) | {"rows": rows}
 
 
-@stage(1, [fault_episodes, "render", "encode", "probe"])
+@stage(2, [fault_episodes, "render", "encode", "probe"])
 def watched_episodes(
     kitchen: KitchenRef, kind: str, count: int, features: FeaturesRef, probe: ProbeRef
 ) -> Unit:
     """The first of the same episodes, with `seen`: the hand's positions as the probe reads them."""
     record = _episodes(kitchen, kind, count)
-    frames = encode_poses(kitchen.load(), features, record["joints"].reshape(-1, 7))
+    frames = encode_poses(kitchen.load(), features, record["joints"].reshape(-1, 7), wrist=False)
     with mixed_precision():
-        seen = probe.load()(frames).hand.view(record["hands"].shape).cpu().numpy()
+        seen = probe.load().hand(frames[:, 0]).view(record["hands"].shape).cpu().numpy()
     rows = pd.DataFrame({"seed": [kitchen.seed] * count, "kind": kind})
     return _compact(record) | {"seen": seen, "rows": rows}
 
 
 def moves_of(unit: Unit, hands: str = "hands") -> Moves:
-    return Moves(unit["commands"], unit[hands], unit["strained"], unit["near_limit"])
+    return Moves(unit["commands"], unit[hands], unit["strained"])
 
 
 def _joined(units: list[Unit], hands: str) -> Moves:
@@ -85,43 +86,39 @@ def _joined(units: list[Unit], hands: str) -> Moves:
     )
 
 
-def _healthy(kitchens: int, count: int) -> Moves:
-    refs = map(KitchenRef, TRAINING[:kitchens])
-    return _joined(
-        [fault_episodes(kitchen=ref, kind="healthy", count=count) for ref in refs], "hands"
-    )
-
-
-@stage(1, [fault_episodes])
-def monitor_limits(kitchens: int = 100, count: int = 15) -> Unit:
-    """The plain monitor, calibrated on healthy episodes in training kitchens."""
-    moves = _healthy(kitchens, count)
-    monitor = Monitor.calibrate(moves.commands, moves.hands, moves.strained, ALARM_RATE)
+def _stored(monitor: Monitor, healthy: Moves) -> Unit:
     return {
-        "limits": np.array([monitor.free, monitor.strained]),
-        "sequences": np.array([len(moves.hands)]),
+        "balls": np.array(monitor.reach.balls),
+        "limits": np.array(monitor.limits),
+        "sequences": np.array([len(healthy.hands)]),
     }
 
 
-@stage(1, [fault_episodes])
-def reach_limits(kitchens: int = 100, count: int = 15) -> Unit:
-    """The fields of a `ReachMonitor`, calibrated on the same episodes."""
-    return vars(ReachMonitor.calibrate(_healthy(kitchens, count), REACH_ALARM_RATE))
+def as_monitor(unit: Unit) -> Monitor:
+    balls, limits = (tuple(map(tuple, unit[name].tolist())) for name in ("balls", "limits"))
+    return Monitor(Reach(balls), limits)
 
 
-@stage(2, [watched_episodes])
+@stage(2, [fault_episodes])
+def monitor_limits(kitchens: int = 100, count: int = 50) -> Unit:
+    """The monitor, fitted to healthy episodes in training kitchens."""
+    refs = map(KitchenRef, TRAINING[:kitchens])
+    units = [fault_episodes(kitchen=ref, kind="healthy", count=count) for ref in refs]
+    healthy = _joined(units, "hands")
+    points = (healthy.starts, healthy.targets, healthy.hands[:, 1:])
+    reach = Reach.fit(*(each.reshape(-1, 3).astype(float) for each in points))
+    return _stored(Monitor.calibrate(reach, healthy, ALARM_RATE), healthy)
+
+
+@stage(3, [watched_episodes, monitor_limits])
 def watched_limits(
-    features: FeaturesRef, probe: ProbeRef, kitchens: int = 60, count: int = 4
+    features: FeaturesRef, probe: ProbeRef, kitchens: int = 60, count: int = 5
 ) -> Unit:
-    """The same for the probe's positions, in training seeds that its own training never reaches."""
+    """Limits for the probe's positions, in training seeds that its own training never reaches."""
     jobs = [
         {"kitchen": KitchenRef(seed), "kind": "healthy", "count": count}
         for seed in TRAINING[-kitchens:]
     ]
     units = [watched_episodes(**job, features=features, probe=probe) for job in jobs]
-    return vars(ReachMonitor.calibrate(_joined(units, "seen"), REACH_ALARM_RATE))
-
-
-def as_monitor(unit: Unit) -> Monitor:
-    free, strained = unit["limits"].tolist()
-    return Monitor(tuple(free), tuple(strained))
+    healthy, reach = _joined(units, "seen"), as_monitor(monitor_limits()).reach
+    return _stored(Monitor.calibrate(reach, healthy, WATCHED_ALARM_RATE), healthy)

@@ -6,9 +6,15 @@ import torch
 
 from owpa_utils.experiments.paths import JOINTS, STEPS, drive
 from owpa_utils.experiments.tasks import scene_facts
-from owpa_utils.latent.world import Context, Wanted
+from owpa_utils.latent.world import Wanted
 from owpa_utils.measurements.pictures import SIZE, photograph
-from owpa_utils.measurements.references import KitchenRef, SeerRef, WorldRef, encode_poses
+from owpa_utils.measurements.references import (
+    KitchenRef,
+    SeerRef,
+    WorldRef,
+    context_here,
+    encode_poses,
+)
 from owpa_utils.planning.costs import image_distance
 from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras, renderer_name
@@ -52,7 +58,7 @@ def views(kitchen: KitchenRef) -> Unit:
     return {"rows": rows.assign(moment=MOMENTS, renderer=renderer_name())}
 
 
-@stage(1, [driven_paths, "render"])
+@stage(1, ["sim", "render"])
 def portraits(kitchen: KitchenRef) -> Unit:
     """The side view at twice the size, from whichever end of the task hides less of the machine."""
     task = kitchen.load().task
@@ -100,12 +106,11 @@ def path_distances(kitchen: KitchenRef, encoder: SeerRef) -> Unit:
 def pooled_paths(kitchen: KitchenRef, world: WorldRef) -> Unit:
     """Pooled features `[path, step, 2 × channels]`: encoded, and imagined from the start."""
     driven, room, model = driven_paths(kitchen=kitchen), kitchen.load(), world.load()
-    robot = room.sim.robot_state()[None] if model.reads_robot_state else None
     poses = np.concatenate([driven["rows"][JOINTS].to_numpy(), driven["moments"][2:]])
     features = encode_poses(room, world, poses)
     actions = driven["rows"][["dx", "dy", "dz"]].to_numpy().reshape(2, STEPS + 1, 3)[:, 1:]
     imagined = torch.cat(
-        list(model.imagine(Context(features[:1], robot), torch.tensor(actions), Wanted()))
+        list(model.imagine(context_here(room, world), torch.tensor(actions), Wanted()))
     )
     encoded = pool(features[:-1]).reshape(2, STEPS + 1, -1)
     predicted = np.concatenate([encoded[:, :1], pool(imagined)], axis=1)

@@ -1,10 +1,14 @@
 """What the primer shows: features as pictures, one prediction, and what lets a student replan."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from owpa_utils.experiments.candidates import execute
 from owpa_utils.experiments.tasks import goal_images
 from owpa_utils.measurements.pictures import photograph
+from owpa_utils.measurements.ranking import outcomes
 from owpa_utils.measurements.references import FeaturesRef, KitchenRef, encode_poses
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
@@ -22,4 +26,15 @@ def first_move(kitchen: KitchenRef, features: FeaturesRef) -> Unit:
         "rows": photograph(room, np.array([*poses, room.task.goal_joints]), quality=90),
         "features": encoded.half().cpu().numpy(),
         "action": action,
+    }
+
+
+def executed_plan(kitchen: KitchenRef, plan: np.ndarray) -> dict[str, Any]:
+    """What happens when actions `[step, 3]` are executed from the start, without replanning."""
+    room = kitchen.load()
+    row = outcomes(room, execute(room.sim, plan[None])).iloc[0]
+    return {
+        "ends from the goal (cm)": 100 * row["distance"],
+        "touched the obstacle": row["collided"],
+        "touched anything else": row["hit_kitchen"],
     }

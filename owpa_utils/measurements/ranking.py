@@ -1,7 +1,6 @@
 """First-round candidates: what they really do, and what the image distance makes of them."""
 
 import time
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,9 @@ from owpa_utils.device import describe
 from owpa_utils.experiments.candidates import STATES, execute, first_round, go_to_state, go_to_trap
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.experiments.tasks import goal_images
-from owpa_utils.latent.world import Context, Wanted
-from owpa_utils.measurements.frames import rollouts
+from owpa_utils.latent.world import Wanted
 from owpa_utils.measurements.paths import pool
-from owpa_utils.measurements.references import KitchenRef, WorldRef, encode_poses
+from owpa_utils.measurements.references import KitchenRef, WorldRef, context_here, encode_poses
 from owpa_utils.planning.costs import ImageCost, image_distance, score
 from owpa_utils.sim.faults import Fault
 from owpa_utils.sim.kitchens import Kitchen
@@ -46,22 +44,6 @@ def outcomes(room: Kitchen, run: Unit) -> pd.DataFrame:
             **dict(zip(XYZ, end.T, strict=True)),
         }
     )
-
-
-def executed_plan(kitchen: KitchenRef, plan: np.ndarray) -> dict[str, Any]:
-    """What happens when actions `[step, 3]` are executed from the start, without replanning."""
-    room = kitchen.load()
-    row = outcomes(room, execute(room.sim, plan[None])).iloc[0]
-    return {
-        "ends from the goal (cm)": 100 * row["distance"],
-        "touched the obstacle": row["collided"],
-        "touched anything else": row["hit_kitchen"],
-    }
-
-
-def context_here(room: Kitchen, world: WorldRef) -> Context:
-    robot = room.sim.robot_state()[None] if world.load().reads_robot_state else None
-    return Context(encode_poses(room, world, room.sim.joints[None]), robot)
 
 
 @stage(1, [executed, "render", "encode", "predict"])
@@ -141,18 +123,3 @@ def round_time(world: WorldRef, candidates: int) -> Unit:
         "threads": torch.get_num_threads(),
     }
     return {"rows": pd.DataFrame([row])}
-
-
-@stage(1, [rollouts, "render", "encode"])
-def pooled_frames(kitchen: KitchenRef, encoder: WorldRef, reaches: int) -> Unit:
-    """Frames from random reaches, pooled, for the paper's linear probe."""
-    tables, pooled = [], []
-    for reach in range(reaches):
-        unit = rollouts(kitchen=kitchen, repeat=reach)
-        # Every reach begins at one of two poses, which would be in both training and test sets.
-        pooled.append(pool(encode_poses(kitchen.load(), encoder, unit["joints"][1:])))
-        table = pd.DataFrame(unit["hand"][1:].astype(np.float32), columns=XYZ)
-        tables.append(
-            table.assign(seed=kitchen.seed, reach=reach, contact=unit["clearance"][1:, 0] <= 0)
-        )
-    return {"rows": pd.concat(tables), "pooled": np.concatenate(pooled)}

@@ -14,12 +14,13 @@ from owpa_utils.experiments.tasks import declared_cost, goal_images, ranking_cos
 from owpa_utils.latent.probe import Probe, side_view
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.pictures import photograph, to_jpeg
-from owpa_utils.measurements.ranking import context_here, executed, outcomes
+from owpa_utils.measurements.ranking import executed, outcomes
 from owpa_utils.measurements.references import (
     FeaturesRef,
     KitchenRef,
     ProbeRef,
     WeightsRef,
+    context_here,
     encode_poses,
 )
 from owpa_utils.planning.cem import CEM
@@ -27,7 +28,7 @@ from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, look
 from owpa_utils.planning.problem import Problem
 from owpa_utils.seeds import stream
 from owpa_utils.sim.disturbances import DISTURBANCES, disturbed_frames
-from owpa_utils.sim.kitchens import BUILTIN, load_kitchen
+from owpa_utils.sim.kitchens import BUILTIN, load_kitchen, lookalike
 from owpa_utils.sim.obstacles import OTHER_OBSTACLE
 from owpa_utils.sim.workspace import add_up
 from owpa_utils.store.stages import stage
@@ -35,6 +36,7 @@ from owpa_utils.store.units import Unit
 
 COUNT = 32  # candidates a state
 BY_HORIZON = 2  # of which this many have their middle frames encoded too
+NEAR = 0.05  # metres from the obstacle, within which contact is hardest to read
 LATE_ROUNDS = (1, 5, 10, 15)
 
 
@@ -58,12 +60,15 @@ def tensor(features: np.ndarray) -> Tensor:
     return torch.tensor(features, dtype=torch.float32, device=device())
 
 
-def read_frames(probe: Probe, features: Tensor, hand: np.ndarray) -> dict[str, np.ndarray]:
+def read_frames(
+    probe: Probe, features: Tensor, hand: np.ndarray, field: bool = True
+) -> dict[str, np.ndarray]:
     """Columns for a table: the error against the true `hand` `[N, 3]`, and the contact score."""
     with mixed_precision():
         reading = probe(features)
+        contact = probe.contact_score(reading) if field else reading.contact
     error = np.linalg.norm(reading.hand.cpu().numpy() - hand, axis=-1).astype(np.float32)
-    return {"hand_error": error, "contact_score": reading.contact.cpu().numpy()}
+    return {"hand_error": error, "contact_score": contact.cpu().numpy()}
 
 
 @stage(1, [end_features, "predict", "probe"])
@@ -87,10 +92,9 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
             state=state, **read_frames(reader, tensor(frames["end"]), true[:, -1])
         )
         with mixed_precision():
-            rows["encoded"] = np.linalg.norm(
-                reader(tensor(frames["end"])).hand.cpu().numpy() - room.task.goal, axis=1
-            )
+            ends = reader.hand(tensor(frames["end"][:, 0])).cpu().numpy()
             box = reader(context.features[0]).box.cpu().numpy()
+        rows["encoded"] = np.linalg.norm(ends - room.task.goal, axis=1)
         rows["box_error"] = np.abs(box - [room.sim.obstacle.low, room.sim.obstacle.high]).mean()
         rows["image"] = score(model, context, image, actions).cpu().numpy()
 
@@ -125,6 +129,17 @@ def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int
     rows = pd.concat(tables).drop(columns=XYZ)
     rows = rows.astype(dict.fromkeys(rows.select_dtypes(float), np.float32))
     return {"rows": rows, "horizons": pd.concat(horizons)}
+
+
+@stage(1, ["sim"])
+def simulated_guesses(kitchen: KitchenRef, change: str, count: int) -> Unit:
+    """The same candidates' distances from the goal, in a `lookalike` of the kitchen."""
+    room, tables = lookalike(kitchen.load(), change), []
+    for state in STATES:
+        go_to_state(room, state)
+        rows = outcomes(room, execute(room.sim, first_round(kitchen.seed, state, count)))
+        tables.append(rows[["seed", "candidate", "distance"]].assign(state=state, change=change))
+    return {"rows": pd.concat(tables).rename(columns={"distance": "guess"})}
 
 
 @stage(1, [executed, "render", "encode", "probe"])

@@ -20,7 +20,7 @@ from owpa_utils.latent import robojepa, weights
 from owpa_utils.latent.compression import Compression
 from owpa_utils.latent.encoder import Encoder, load_encoder
 from owpa_utils.latent.probe import Probe
-from owpa_utils.latent.world import LatentWorld, WorldModel
+from owpa_utils.latent.world import Context, LatentWorld, WorldModel
 from owpa_utils.locations import DATA
 from owpa_utils.sim.cameras import Cameras, renderer_name
 from owpa_utils.sim.faults import HEALTHY
@@ -172,6 +172,7 @@ def _probe(folder: Path, _content: str) -> Probe:
 class RoboJepaRef:
     folder: Path
     repeat: int = 2
+    worker_bytes = 17e9  # the 300M models, and the cache of one chunk
 
     @property
     def key(self) -> Any:
@@ -213,8 +214,13 @@ def world_ref(predictor: str, encoder: EncoderRef) -> WorldRef:
     )
 
 
-def encode_poses(kitchen: Kitchen, seer: SeerRef, joints: np.ndarray) -> Tensor:
+def encode_poses(kitchen: Kitchen, seer: SeerRef, joints: np.ndarray, wrist: bool = True) -> Tensor:
     """Features `[N, camera, rows, columns, channels]` of the arm at the poses `[N, 7]`."""
     model = seer.load()
     with Cameras(kitchen.sim, model.frame_size) as cameras:
-        return model.encode(np.array([cameras(pose) for pose in joints]))
+        return model.encode(np.array([cameras(pose, wrist) for pose in joints]))
+
+
+def context_here(room: Kitchen, world: WorldRef) -> Context:
+    robot = room.sim.robot_state()[None] if world.load().reads_robot_state else None
+    return Context(encode_poses(room, world, room.sim.joints[None]), robot)

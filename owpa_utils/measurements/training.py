@@ -18,11 +18,11 @@ from owpa_utils.errors import OwpaError
 from owpa_utils.latent import weights
 from owpa_utils.latent.predictor import Predictor
 from owpa_utils.latent.probe import Probe
-from owpa_utils.latent.rollout_set import Experience, Labels, gather
+from owpa_utils.latent.rollout_set import Experience, gather, stack
 from owpa_utils.latent.train_predictor import train_predictor
 from owpa_utils.latent.train_probe import adapt_probe, train_probe
-from owpa_utils.measurements.frames import principal_axes, training_frames
-from owpa_utils.measurements.readout import COUNT, readings
+from owpa_utils.measurements.frames import principal_axes, push_frames, training_frames
+from owpa_utils.measurements.readout import COUNT, NEAR, readings
 from owpa_utils.measurements.references import (
     CompressionRef,
     EncoderRef,
@@ -30,19 +30,23 @@ from owpa_utils.measurements.references import (
     ProbeRef,
     WeightsRef,
 )
+from owpa_utils.planning.proposal import HORIZON
 from owpa_utils.seeds import TRAINING, VALIDATION
 from owpa_utils.store.stages import Store, stage
-from owpa_utils.store.units import Unit, read_unit
+from owpa_utils.store.units import Unit
 
 MISS_RATE = 0.05  # of colliding candidates that the guardrail may let through
+PUSHES = 8  # sequences in a kitchen
+Sets = Sequence[dict[str, Any]]  # the arguments of stored sets of frames
 
 
 @dataclass(frozen=True)
 class Budget:
-    kitchens: int = 2600
+    kitchens: int = 3200
+    push_kitchens: int = 1000  # of the same kitchens
     axes_kitchens: int = 80
-    predictor_steps: int = 8000
-    probe_steps: int = 9500
+    predictor_steps: int = 14000
+    probe_steps: int = 17000
     adapt_steps: int = 800
     validation_kitchens: int = 24
     candidates: int = COUNT
@@ -50,13 +54,9 @@ class Budget:
 
 BUDGETS = {
     "full": Budget(),
-    "small": Budget(300, 40, 2000, 2000, 200, 10),
-    "tiny": Budget(3, 2, 4, 4, 2, 2, 8),
+    "small": Budget(300, 150, 40, 2000, 2000, 200, 10),
+    "tiny": Budget(3, 2, 2, 4, 4, 2, 2, 8),
 }
-
-
-def _load(jobs: Sequence[dict[str, Any]]) -> tuple[Experience, Labels]:
-    return gather((training_frames(**job) for job in jobs), len(jobs))
 
 
 def _checkpoint(scratch: "Scratch", *identity: Any) -> Path:
@@ -72,14 +72,15 @@ class Scratch:
     key = None
 
 
-@stage(1, [training_frames, "predict", "probe"])
-def trained(part: str, sets: Sequence[dict[str, Any]], steps: int, scratch: Scratch) -> Unit:
+@stage(1, [training_frames, push_frames, "predict", "probe"])
+def trained(part: str, sets: Sets, pushes: Sets, steps: int, scratch: Scratch) -> Unit:
     """The weights of the "predictor" or the "probe". The two train side by side, a core each."""
-    data, labels = _load(sets)
-    checkpoint = _checkpoint(scratch, part, sets, steps, trained.versions)
+    data, labels = gather((training_frames(**job) for job in sets), len(sets))
+    checkpoint = _checkpoint(scratch, part, sets, pushes, steps, trained.versions)
     model: torch.nn.Module
     if part == "predictor":
-        model = train_predictor(data, steps, checkpoint)
+        more = stack((push_frames(**job) for job in pushes), len(pushes))
+        model = train_predictor(data, Experience(**more, branches=PUSHES), steps, checkpoint)
     else:
         model = train_probe(data, labels, steps, checkpoint)
     checkpoint.unlink(missing_ok=True)
@@ -111,21 +112,24 @@ def train(
     (axes,) = store.units(principal_axes, [axes_job])
     compression = CompressionRef(axes["mean"], axes["axes"])
     repeats = range(-(-budget.kitchens // len(kitchens)))
-    sets = [
+    sets: list[dict[str, Any]] = [
         {"kitchen": kitchen, "encoder": encoder, "compression": compression, "repeat": repeat}
-        for kitchen in kitchens
         for repeat in repeats
+        for kitchen in kitchens
     ]
-    files = store.ensure(training_frames, sets)
+    pushes = [job | {"count": PUSHES} for job in sets[: budget.push_kitchens]]
+    for collect, jobs in ((training_frames, sets), (push_frames, pushes)):
+        # A kitchen's sets in a row, so that a worker builds it once.
+        store.ensure(collect, sorted(jobs, key=lambda job: job["kitchen"].seed))
     scratch = Scratch(store.folder.parent / "checkpoints")
     parts = {"predictor": budget.predictor_steps, "probe": budget.probe_steps}
     jobs = [
-        {"part": part, "sets": sets, "steps": steps, "scratch": scratch}
+        {"part": part, "sets": sets, "pushes": pushes, "steps": steps, "scratch": scratch}
         for part, steps in parts.items()
     ]
     predictor_weights, probe_weights = store.units(trained, jobs)
 
-    data, labels = gather(map(read_unit, files), len(files))
+    data, labels = gather(store.units(training_frames, sets), len(sets))
     predictor, probe = Predictor(*data.shape), Probe(*data.shape)
     weights.freeze(predictor, predictor_weights)
     weights.freeze(probe, probe_weights)
@@ -138,7 +142,9 @@ def train(
         "channels": data.shape[1],
         "kitchens": len(kitchens),
         "frames": data.action.shape[0] * data.action.shape[1],
+        "push_frames": len(pushes) * (1 + PUSHES * HORIZON),
         "budget": vars(budget),
+        "exports": [kitchen.key for kitchen in exports],
     }
     del data
 
@@ -166,7 +172,10 @@ def _calibrate(
     touching, collided = rows["clearance"] <= 0, mixed[mixed["collided"]]
     if mixed["collided"].nunique() < 2 or touching.nunique() < 2:
         raise OwpaError("too few contacts to calibrate the probe on: give it more kitchens")
-    false, true, thresholds = roc_curve(touching, rows["contact_score"])
+    # The threshold serves two balanced accuracies alike: in all frames, and in the near ones.
+    free, near = ~touching, rows["clearance"].between(0, NEAR, "neither")
+    weight = touching + free / free.sum() + near / max(near.sum(), 1)
+    false, true, thresholds = roc_curve(touching, rows["contact_score"], sample_weight=weight)
     slack = mixed[["imagined_slack"]].clip(-0.05, 0.05)
     odds = LogisticRegression(C=np.inf).fit(100 * slack, mixed["collided"])
     return {

@@ -9,7 +9,7 @@ from owpa_utils.declared.engine import Engine, Outcome
 from owpa_utils.declared.schema import KITCHEN, OBSTACLE, Declaration, SceneFacts
 from owpa_utils.device import device, mixed_precision
 from owpa_utils.latent.predictor import aim, norm
-from owpa_utils.latent.probe import Probe
+from owpa_utils.latent.probe import Probe, fuse
 from owpa_utils.latent.world import Context, Wanted, WorldModel
 from owpa_utils.sim.workspace import HOME, target_of
 
@@ -115,8 +115,7 @@ class DeclaredCost(Cost):
         with torch.no_grad(), mixed_precision():
             reading = self.probe(features)
         self._scenes.append((reading.scene, reading.trust))
-        scenes, trust = (torch.stack(part) for part in zip(*self._scenes, strict=True))
-        self._scene = (trust.softmax(0) * scenes).sum(0)
+        self._scene = fuse(*(torch.stack(part) for part in zip(*self._scenes, strict=True)))
         # A command that was followed carries earlier readings forward, and averaging them with
         # the new one cancels part of the probe's error.
         self._sightings = 1 if command is None else min(self._sightings + 1, 6)
@@ -145,8 +144,8 @@ class DeclaredCost(Cost):
     def clearances(self, points: Tensor) -> Tensor:
         """To the obstacle and the kitchen `[..., 2]`, with the hand at `points` `[..., 3]`."""
         with mixed_precision():
-            mean, _ = self.probe.clearance_at(self._scene, points.reshape(-1, 3))
-        return mean.view(*points.shape[:-1], 2) - self.probe.margin * (not self._smooth)
+            read = self.probe.clearance_at(self._scene, points.reshape(-1, 3))
+        return read.view(*points.shape[:-1], 2) - self.probe.margin * (not self._smooth)
 
     def outcome(self, imagined: Tensor, actions: Tensor) -> Outcome:
         """Facts along each move, from where it is imagined to begin to where it is sent.

@@ -27,11 +27,12 @@ class Problem:
     def cost_and_gradient(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Also the gradient `[N, step, 3]`. The backward pass counts as two more steps."""
         self.predictor_steps += 3 * actions.shape[0] * actions.shape[1]
-        variables = torch.tensor(actions, requires_grad=True)
+        # Not float64, which Apple's GPUs lack.
+        variables = torch.tensor(actions, dtype=torch.float32, requires_grad=True)
         with torch.enable_grad():
             costs = self.evaluate(variables)
             (gradient,) = torch.autograd.grad(costs.sum(), variables)
-        return costs.detach().cpu().numpy(), gradient.numpy()
+        return costs.detach().cpu().numpy(), gradient.numpy().astype(float)
 
 
 Planner = Callable[[Problem], np.ndarray]  # gives actions `[step, 3]`; the first is executed

@@ -1,6 +1,5 @@
 """Executes the chapters and builds the site. A failed build leaves the last one in place."""
 
-import json
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA, ROOT
 from owpa_utils.publishing.chapters import chapters, defaults
 from owpa_utils.publishing.running import execute
+from owpa_utils.publishing.substitutions import substitutions
 
 
 def build_book(
@@ -46,7 +46,7 @@ def build_book(
             _for_the_site(executed, notebook.name, repository)
             nbformat.write(executed, source / "notebooks" / notebook.name)
 
-        config["parse"]["myst_substitutions"] = _substitutions(records)
+        config["parse"]["myst_substitutions"] = substitutions(records)
         (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
         site = _sphinx(source)
         if repository:
@@ -97,31 +97,6 @@ def _write_colab_copies(root: Path, folder: Path, repository: str) -> None:
         notebook = nbformat.read(path, 4)
         notebook.cells.insert(1, nbformat.v4.new_code_cell(install))
         nbformat.write(notebook, folder / path.name)
-
-
-def _substitutions(records: dict[str, Any]) -> dict[str, Any]:
-    """What the pages in `book/` may cite: each chapter's numbers, the claims, and the benchmark."""
-    paper, files = json.loads((DATA / "paper.json").read_bytes()), chapters()
-    found = {
-        key: (name, claim)
-        for name, record in records.items()
-        for key, claim in record["claims"].items()
-    }
-    lines = ["| The paper says | On our stack | Verdict |", "|---|---|---|"]
-    for key, claim in paper["claims"].items():
-        ours, verdict = claim.get("why_not", ""), "not tested"
-        if key in found:
-            name, result = found[key]
-            ours = f"{result['ours']} ([{name}](../notebooks/{files[name].name}))"
-            verdict = result["verdict"]
-        lines.append(f"| {claim['text']} (§{claim['section']}) | {ours} | **{verdict}** |")
-    numbers = {name: record["numbers"] for name, record in records.items()}
-    bench = json.loads((DATA / "bench.json").read_bytes())
-    runs = ["| Planner | Successes | Seconds an episode |", "|---|---|---|"]
-    for run in bench["planner_runs"]:
-        name, seconds = run["planner"], run["seconds"]
-        runs.append(f"| {name} | {run['successes']} of {run['episodes']} | {seconds:.2f} |")
-    return numbers | {"claims": "\n".join(lines), "bench": bench, "bench_planners": "\n".join(runs)}
 
 
 def _sphinx(source: Path) -> Path:

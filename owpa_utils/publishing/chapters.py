@@ -84,3 +84,9 @@ def typed(name: str, value: Any, default: Any) -> Any:
             raise OwpaError(f"{name} must be a whole number from {low} to {high}, not {text!r}")
         return int(text)
     return text if isinstance(default, str) else value
+
+
+def checked(parameters: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+    """The parameters, each in the type of its default in `known`."""
+    refuse_unknown(parameters, known)
+    return {name: typed(name, value, known[name]) for name, value in parameters.items()}

@@ -11,20 +11,14 @@ from filelock import FileLock
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import replacing
-from owpa_utils.publishing.chapters import defaults, refuse_unknown, typed
+from owpa_utils.publishing.chapters import checked, defaults
 
 RESULTS = "owpa_results"  # the output metadata under which a chapter leaves its numbers
 
 
-def checked(notebook: Path, parameters: dict[str, Any]) -> dict[str, Any]:
-    known = defaults(notebook)
-    refuse_unknown(parameters, known)
-    return {name: typed(name, value, known[name]) for name, value in parameters.items()}
-
-
 def execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The executed notebook, and what it recorded: `numbers`, `claims` and `units`."""
-    parameters = checked(notebook, parameters)
+    parameters = checked(parameters, defaults(notebook))
     import nbformat
     import papermill
     from nbclient.exceptions import DeadKernelError
@@ -73,7 +67,7 @@ def execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, dict[str, 
 
 def run_chapter(notebook: Path, parameters: dict[str, Any], out: Path) -> dict[str, Any]:
     """Writes `out/NAME.ipynb`, `.html` and `.json`, and returns the numbers."""
-    checked(notebook, parameters)
+    checked(parameters, defaults(notebook))
     name = notebook.stem.lstrip("0123456789_") or notebook.stem
     if (out / f"{name}.ipynb").resolve() == notebook.resolve():
         raise OwpaError(f"the results would overwrite {notebook}: choose another --out")

@@ -1,18 +1,15 @@
-"""Kitchen archives: export them from RoboCasa, and load them as scenes.
+"""Loads a kitchen archive as a scene.
 
 An archive is a flat zip of `scene.xml` (MJCF that already meets the contract of `Scene`), the
 meshes and textures that it names, and `meta.json` (format version, obstacle box, provenance).
 """
 
 import json
-import os
 import re
 import struct
-import subprocess
 import xml.etree.ElementTree as ET
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +17,9 @@ import mujoco
 import numpy as np
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.sim import robocasa_export
 from owpa_utils.sim.robocasa_export import (
-    FATAL,
     FORMAT,
     META_MEMBER,
-    UNUSABLE,
-    WRITTEN,
     XML_MEMBER,
     one_line,
 )
@@ -48,64 +41,6 @@ _TAGS = {
 _MEMBER_NAME = re.compile(r"[a-z0-9_-]+\.(xml|json|obj|stl|msh|png)")
 # What zipfile, json and ElementTree raise on damaged input.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ET.ParseError)
-
-
-def export(python: Path, seeds: Sequence[int], out: Path) -> dict[int, str | None]:
-    """Write `out/<seed>.zip` for each seed, using the RoboCasa that `python` can import.
-
-    Maps each seed to the reason why it is unusable, or to None if it was written.
-    """
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OwpaError(f"cannot create {out} ({error.strerror}); choose another folder") from error
-    # A process for each seed keeps a kitchen independent of those before it, and of their crashes.
-    return {seed: _export_one(python, seed, out) for seed in dict.fromkeys(seeds)}
-
-
-def _export_one(python: Path, seed: int, out: Path) -> str | None:
-    fix = "give the path of the Python interpreter in your RoboCasa environment"
-    try:
-        result = subprocess.run(
-            [python, robocasa_export.__file__, out.absolute(), str(seed)],
-            # The order of a set of names must not be able to change a kitchen.
-            env={**os.environ, "PYTHONHASHSEED": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise OwpaError(f"cannot run {python} ({error.strerror}); {fix}") from error
-    for line in result.stdout.splitlines():
-        if line.startswith(FATAL):
-            raise OwpaError(line.removeprefix(FATAL))
-        if line.startswith(UNUSABLE):
-            return line.removeprefix(f"{UNUSABLE}seed {seed}: ")
-        if line.startswith(WRITTEN):
-            return None
-    if result.returncode < 0:
-        return f"RoboCasa was killed by signal {-result.returncode}"
-    last = (result.stderr.strip().splitlines() or ["no output"])[-1]
-    raise OwpaError(f"{python} cannot run the RoboCasa export ({last}); {fix}")
-
-
-def write(scene: Scene, path: Path) -> None:
-    """Write any scene as an archive. MuJoCo rounds its numbers to six significant digits."""
-    spec = scene.spec
-    root = ET.fromstring(spec.to_xml())
-    # `to_xml` omits this setting, without which visual geoms would add to the links' masses.
-    low, high = spec.compiler.inertiagrouprange
-    root.insert(0, ET.Element("compiler", inertiagrouprange=f"{low} {high}"))
-
-    def read(tag: str, file: str) -> bytes:
-        if file in spec.assets:
-            return spec.assets[file]
-        folder = spec.meshdir if tag == "mesh" else spec.texturedir
-        return Path(spec.modelfiledir, folder, file).read_bytes()
-
-    box = {"low": scene.obstacle.low.tolist(), "high": scene.obstacle.high.tolist()}
-    robocasa_export.pack(path, root, read, {"obstacle": box})
 
 
 def load(path: Path) -> Scene:

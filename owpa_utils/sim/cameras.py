@@ -68,17 +68,17 @@ class Cameras:
     def __exit__(self, *_: object) -> None:
         self._context.free()
 
-    def __call__(self, joints: np.ndarray | None = None) -> np.ndarray:
-        """Upright RGB frames `[2, height, width, 3]` of uint8: now, or with the arm at `joints`."""
+    def __call__(self, joints: np.ndarray | None = None, wrist: bool = True) -> np.ndarray:
+        """Upright uint8 RGB `[camera, height, width, 3]`: now, or with the arm at `joints`."""
         model, data = self._sim.model, self._sim.data
         state = self._sim.snapshot()
         if joints is not None:
             self._sim.set_joints(joints)
         mujoco.mj_camlight(model, data)
-        frames = np.empty((2, *self._size, 3), np.uint8)
+        frames = np.empty((1 + wrist, *self._size, 3), np.uint8)
         viewport = mujoco.MjrRect(0, 0, self._size[1], self._size[0])
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        for frame, name in zip(frames, CAMERA_NAMES.values(), strict=True):
+        for frame, name in zip(frames, CAMERA_NAMES.values(), strict=False):
             self._camera.fixedcamid = model.camera(name).id
             mujoco.mjv_updateScene(
                 model,

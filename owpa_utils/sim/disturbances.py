@@ -6,7 +6,7 @@ from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras, Size
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.scene import CAMERA_NAMES
-from owpa_utils.sim.workspace import shorten
+from owpa_utils.sim.workspace import directions
 
 SHIFTS = {f"camera moved {cm} cm": cm / 100 for cm in (2, 5, 10)}
 DISTURBANCES = ("none", *SHIFTS, "dim light", "occlusion")
@@ -18,7 +18,7 @@ def disturbed_frames(kitchen: Kitchen, name: str, joints: np.ndarray, size: Size
     """Frames `[N, camera, height, width, 3]` of the poses `[N, 7]`."""
     rng, side = stream(kitchen.seed, "disturbance"), kitchen.sim.model.camera(CAMERA_NAMES["side"])
     original = side.pos.copy()
-    side.pos += shorten(1e6 * rng.normal(size=3), 1.0) * SHIFTS.get(name, 0.0)
+    side.pos += directions(rng) * SHIFTS.get(name, 0.0)
     try:
         with Cameras(kitchen.sim, size) as cameras:
             frames = np.array([cameras(pose) for pose in joints])

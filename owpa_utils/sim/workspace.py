@@ -13,6 +13,12 @@ def shorten(vectors: np.ndarray, length: float) -> np.ndarray:
     return vectors * (length / np.maximum(norm, length))
 
 
+def directions(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Unit vectors `[*shape, 3]`, uniform on the sphere."""
+    vectors = rng.normal(size=(*shape, 3))
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
 def target_of(hand: np.ndarray, command: np.ndarray) -> np.ndarray:
     """Where a command `[..., 3]` sends an unobstructed hand `[..., 3]`."""
     return HOME + shorten(hand + shorten(command, MAX_STEP) - HOME, REACH)

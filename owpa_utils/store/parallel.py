@@ -18,26 +18,27 @@ def run_all(
     tasks: Sequence[tuple[Any, ...]],
     label: str,
     scheduler: str | None = None,
-    parallel: bool = True,
+    workers: int | None = None,
 ) -> None:
     """Call `function(*task)` for each task, with a progress bar and a time estimate.
 
-    Parallel tasks get one thread each, even when there is only one worker: the cores are then
-    not oversubscribed, and sums are rounded the same way whatever the number of workers.
+    `workers=None` runs them in turn in this process, on all its threads. Otherwise each gets one
+    thread, even when there is only one worker: the cores are then not oversubscribed, and sums are
+    rounded the same way whatever the number of workers.
     """
-    if not parallel:
+    if workers is None:
         done: Iterator[Any] = (function(*task) for task in tasks)
     elif scheduler:
         done = _on_cluster(function, tasks, scheduler)
     else:
-        pool = joblib.Parallel(min(local_workers(), len(tasks)), return_as="generator_unordered")
+        pool = joblib.Parallel(min(workers, len(tasks)), return_as="generator_unordered")
         done = pool(joblib.delayed(_on_one_thread)(function, *task) for task in tasks)
     for _ in tqdm(done, label, len(tasks), file=sys.stderr, unit="unit", mininterval=1):
         pass
 
 
-def local_workers() -> int:
-    """`OWPA_WORKERS` if set; else one a core, as memory allows; one if they would share a GPU."""
+def local_workers(models: bool = True, worker_bytes: float = 0) -> int:
+    """`OWPA_WORKERS` if set; else one a core, as memory allows; one if `models` share a GPU."""
     import psutil
 
     from owpa_utils.device import device
@@ -46,9 +47,9 @@ def local_workers() -> int:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise OwpaError(f"OWPA_WORKERS must be a whole number of at least 1, not {chosen!r}")
         return int(chosen)
-    if device().type != "cpu":
+    if models and device().type != "cpu":
         return 1
-    by_memory = int(psutil.virtual_memory().total / 2 / WORKER_BYTES)
+    by_memory = int(psutil.virtual_memory().total / 2 / max(worker_bytes, WORKER_BYTES))
     return max(1, min(joblib.cpu_count(only_physical_cores=True), by_memory))
 
 

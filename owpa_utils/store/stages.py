@@ -18,12 +18,12 @@ from pydantic import BaseModel
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA, user_folder
-from owpa_utils.store.parallel import run_all
+from owpa_utils.store.parallel import local_workers, run_all
 from owpa_utils.store.units import Unit, read_unit, write_unit
 
 PUBLISHED = DATA / "units"
 # Raise a part's version when a change alters what it computes. Stages name the parts they use.
-PARTS = {"sim": 1, "render": 1, "encode": 1, "predict": 1, "probe": 1, "declare": 1, "plan": 1}
+PARTS = {"sim": 1, "render": 1, "encode": 1, "predict": 2, "probe": 2, "declare": 1, "plan": 1}
 Arguments = Mapping[str, Any]
 
 
@@ -54,7 +54,7 @@ class Store:
             bare = Store(self.folder, self.since)
             size = stage.batch or 1
             tasks = [(bare, stage, missing[at : at + size]) for at in range(0, len(missing), size)]
-            run_all(_compute, tasks, stage.name, self.scheduler, stage.parallel)
+            run_all(_compute, tasks, stage.name, self.scheduler, stage.workers(missing[0]))
         paths = [path for job in jobs if (path := self.find(stage, job))]
         if len(paths) < len(jobs):
             raise OwpaError(f"the workers' results are not in {self.folder}: they must share it")
@@ -82,6 +82,11 @@ class Stage:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    def workers(self, arguments: Arguments) -> int | None:
+        """How many of its units to compute at once here. Each worker loads its own models."""
+        most = max((getattr(value, "worker_bytes", 0) for value in arguments.values()), default=0)
+        return local_workers("encode" in self.versions, most) if self.parallel else None
 
     def key(self, arguments: Arguments) -> dict[str, Any]:
         bound = inspect.signature(self.function).bind(**arguments)
