@@ -33,6 +33,7 @@ else
 	$(BIN)/python -m pip install --quiet uv
 endif
 
+# uv leaves bytecode out unless asked, and where Python may not write it, every start compiles again.
 .venv/.ready: pyproject.toml | $(BIN)/python
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
 	touch $@

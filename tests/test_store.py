@@ -101,6 +101,15 @@ def test_results_do_not_depend_on_the_number_of_workers(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
+def test_a_lone_unit_goes_to_the_workers_once_they_have_started(tmp_path, log, monkeypatch):
+    monkeypatch.setenv("OWPA_WORKERS", "2")
+    monkeypatch.setattr("owpa_utils.store.parallel._started", 0)
+    for count in (1, 3, 4):
+        Store(tmp_path).ensure(square, jobs(log, count))
+    here = [int(line.split()[1]) == os.getpid() for line in log.read_text().splitlines()]
+    assert here == [True, False, False, False]
+
+
 def test_a_cluster_finishes_although_a_worker_is_killed(tmp_path, log):
     from distributed import LocalCluster
 

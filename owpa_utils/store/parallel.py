@@ -11,6 +11,7 @@ from tqdm import tqdm
 from owpa_utils.errors import OwpaError
 
 WORKER_BYTES = 1.5 * 2**30
+_started = 0  # the most local workers used so far
 
 
 def run_all(
@@ -26,12 +27,16 @@ def run_all(
     thread, even when there is only one worker: the cores are then not oversubscribed, and sums are
     rounded the same way whatever the number of workers.
     """
+    global _started
     if workers is None:
         done: Iterator[Any] = (function(*task) for task in tasks)
     elif scheduler:
         done = _on_cluster(function, tasks, scheduler)
     else:
-        pool = joblib.Parallel(min(workers, len(tasks)), return_as="generator_unordered")
+        # Workers that have loaded the models are used again, even for one task. A smaller pool
+        # would stop some of them, and this process would load the models a further time.
+        _started = max(_started, min(workers, len(tasks)))
+        pool = joblib.Parallel(min(workers, _started), return_as="generator_unordered")
         done = pool(joblib.delayed(_on_one_thread)(function, *task) for task in tasks)
     for _ in tqdm(done, label, len(tasks), file=sys.stderr, unit="unit", mininterval=1):
         pass
