@@ -68,7 +68,7 @@ def _train(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     if args.budget == "full":
         print(
-            "with the default encoder: 1 to 3 hours on two cores, 11 GB of memory", file=sys.stderr
+            "with the default encoder: 1 to 3 hours on two cores, 10 GB of memory", file=sys.stderr
         )
     store = Store(since=time.time() if args.fresh else None, scheduler=args.scheduler)
     record = train(store, args.out, EncoderRef.parse(args.encoder), BUDGETS[args.budget], exports)

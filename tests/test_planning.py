@@ -8,7 +8,7 @@ import torch
 from owpa_utils.api import load_monitor
 from owpa_utils.device import full_precision
 from owpa_utils.experiments.episode import run_episode
-from owpa_utils.experiments.tasks import declared_cost
+from owpa_utils.experiments.tasks import declared_cost, ranking_cost
 from owpa_utils.latent.world import Context
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, look, score
@@ -101,6 +101,17 @@ def test_the_gradient_through_probe_and_predictor_matches_finite_differences(kit
     assert np.linalg.norm(gradient - numeric) < 0.1 * np.linalg.norm(numeric)
 
 
+def test_only_the_planners_cost_drops_the_predictor_and_only_near_the_goal(kitchen, world, probe):
+    with Cameras(kitchen.sim, world.frame_size) as cameras:
+        far, near = (world.encode(cameras(pose)) for pose in (None, kitchen.task.goal_joints))
+    steering, ranking = declared_cost(kitchen, probe), ranking_cost(kitchen, probe)
+    for frame, predicts in ((far, True), (near, False), (far, True)):
+        for cost in (steering, ranking):
+            look(world, Context(frame[None]), cost)
+        assert (steering.wanted is not None) == predicts
+        assert ranking.wanted is not None
+
+
 def test_a_known_good_route_succeeds_and_the_straight_line_does_not(kitchen, world):
     def follow(points):
         aims = iter(points)
@@ -142,6 +153,7 @@ def test_the_planner_does_not_depend_on_simulator_or_robot_state(
 def test_our_planner_solves_a_new_kitchen_within_its_budget(kitchen, world, probe):
     run = run_episode(kitchen, world, declared_cost(kitchen, probe), Descent(), MONITOR)
     assert run.success
+    assert run.distance < 0.015
     assert 0 < run.predictor_steps <= 8400
 
 

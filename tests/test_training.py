@@ -13,9 +13,19 @@ from owpa_utils.latent import optimise
 from owpa_utils.latent.rollout_set import Experience, gather
 from owpa_utils.latent.train_predictor import train_predictor
 from owpa_utils.measurements.references import EncoderRef, ProbeRef, WeightsRef
+from owpa_utils.measurements.training import contact_threshold
 from owpa_utils.seeds import stream
 from owpa_utils.sim.furnish import furnish
 from owpa_utils.sim.kitchens import load_kitchen
+
+
+@pytest.mark.parametrize(("lost", "expected"), [(2, 2.0), (30, 0.0)])
+def test_the_contact_threshold_serves_near_frames_only_at_little_cost_to_the_rest(lost, expected):
+    """Raising it from 0 to 2 clears 1 of 10 near frames, and loses some of 1,000 contacts."""
+    frames = {(0.0, 1.0): lost, (0.0, 3.0): 1000 - lost, (0.01, 2.0): 1, (0.01, 0.0): 9}
+    frames[0.2, -1.0] = 990
+    clearance, score = np.repeat(list(frames), list(frames.values()), axis=0).T
+    assert contact_threshold(score, clearance) == expected
 
 
 def units(label):

@@ -71,7 +71,7 @@ def read_frames(
     return {"hand_error": error, "contact_score": contact.cpu().numpy()}
 
 
-@stage(1, [end_features, "predict", "probe"])
+@stage(1, [end_features, "predict", "probe", "plan"])
 def readings(kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int = COUNT) -> Unit:
     """A row for each candidate at the four states. `slack` is clearance less the probe's margin."""
     model, reader, tables, horizons = world.load(), probe.load(), [], []
@@ -166,7 +166,7 @@ def attention(
     }
 
 
-@stage(1, ["sim", "render", "encode", "predict", "probe"])
+@stage(1, ["sim", "render", "encode", "predict", "probe", "plan"])
 def late_rounds(
     kitchen: KitchenRef, world: WeightsRef, probe: ProbeRef, count: int = COUNT
 ) -> Unit:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_curve
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent import weights
@@ -36,6 +36,7 @@ from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
 MISS_RATE = 0.05  # of colliding candidates that the guardrail may let through
+ACCURACY_NOISE = 0.005  # the standard error of contact's balanced accuracy in 50 kitchens
 PUSHES = 8  # sequences in a kitchen
 Sets = Sequence[dict[str, Any]]  # the arguments of stored sets of frames
 
@@ -48,7 +49,8 @@ class Budget:
     predictor_steps: int = 14000
     probe_steps: int = 17000
     adapt_steps: int = 800
-    validation_kitchens: int = 24
+    # Misses cluster in a few kitchens: a margin set on 24 let through twice the intended share.
+    validation_kitchens: int = 96
     candidates: int = COUNT
 
 
@@ -162,6 +164,23 @@ def train(
     return record
 
 
+def contact_threshold(score: ArrayLike, clearance: ArrayLike) -> float:
+    """Of the thresholds that are as good as the best in all frames, the best near the obstacle."""
+    score, clearance = np.asarray(score), np.asarray(clearance)
+    thresholds = np.unique(score)
+
+    def cleared(frames: np.ndarray) -> np.ndarray:
+        """The share of these frames that each threshold calls free."""
+        return np.sort(score[frames]).searchsorted(thresholds, "right") / max(frames.sum(), 1)
+
+    free = clearance > 0
+    overall, near = (
+        (1 - cleared(~free) + cleared(frames)) / 2 for frames in (free, free & (clearance < NEAR))
+    )
+    good = overall >= overall.max() - ACCURACY_NOISE
+    return float(thresholds[good][near[good].argmax()])
+
+
 def _calibrate(
     store: Store, folder: Path, encoder: EncoderRef, kitchens: list[KitchenRef], count: int
 ) -> dict[str, float]:
@@ -172,17 +191,13 @@ def _calibrate(
     touching, collided = rows["clearance"] <= 0, mixed[mixed["collided"]]
     if mixed["collided"].nunique() < 2 or touching.nunique() < 2:
         raise OwpaError("too few contacts to calibrate the probe on: give it more kitchens")
-    # The threshold serves two balanced accuracies alike: in all frames, and in the near ones.
-    free, near = ~touching, rows["clearance"].between(0, NEAR, "neither")
-    weight = touching + free / free.sum() + near / max(near.sum(), 1)
-    false, true, thresholds = roc_curve(touching, rows["contact_score"], sample_weight=weight)
     slack = mixed[["imagined_slack"]].clip(-0.05, 0.05)
     odds = LogisticRegression(C=np.inf).fit(100 * slack, mixed["collided"])
     return {
         # The chance of a collision is a half at this least clearance, and falls over this width.
         "even_clearance": float(-odds.intercept_[0] / odds.coef_[0, 0] / 100),
         "doubt_width": float(-1 / odds.coef_[0, 0] / 100),
-        "threshold": float(thresholds[1:][np.argmax((true - false)[1:])]),
+        "threshold": contact_threshold(rows["contact_score"], rows["clearance"]),
         "margin": float(collided["imagined_slack"].quantile(1 - MISS_RATE)),
         "miss_rate": MISS_RATE,
         "validation_kitchens": len(kitchens),

@@ -18,6 +18,9 @@ POINTS = 8  # clearance is read this many times along each move
 # Chosen on validation kitchens. Risk rises softly over RISK_WIDTH as slack falls below RISK_FROM.
 RISK_FROM, RISK_WIDTH = 0.02, 0.012
 GOAL_WEIGHT, RISK_WEIGHT, LENGTH_WEIGHT = 15.0, 8.0, 0.5
+# Metres from the goal. Imagined hands are a centimetre or two off, so a planner that steers by
+# them this near circles the goal. Here it adds up the commands instead.
+LAST_STRETCH = 0.06
 
 
 class Cost:
@@ -122,8 +125,9 @@ class DeclaredCost(Cost):
         seen = reading.hand.cpu().numpy()
         expected = seen if command is None else target_of(self.hand, command)
         self.hand = expected + (seen - expected) / self._sightings
-        tolerance = self.engine.declaration.goal.tolerance.metres
-        self.arrived = bool(np.linalg.norm(self.hand - self.engine.target) < tolerance / 2)
+        left = float(np.linalg.norm(self.hand - self.engine.target))
+        self.arrived = left < self.engine.declaration.goal.tolerance.metres / 2
+        self.wanted = None if self._smooth and left < LAST_STRETCH else type(self).wanted
 
     def anchor(self, still: Tensor) -> None:
         # Imagined frames share the predictor's error about where the hand began. The probe's
@@ -137,6 +141,11 @@ class DeclaredCost(Cost):
 
     def hands(self, imagined: Tensor, actions: Tensor) -> Tensor:
         """The hand after each step, `[N, step, 3]`."""
+        if self.wanted is None:
+            hands, home = [actions.new_tensor(self.hand)], actions.new_tensor(HOME)
+            for action in actions.unbind(1):
+                hands.append(aim(hands[-1], action, home))
+            return torch.stack(hands[1:], 1)
         with mixed_precision():
             read = self.probe.hand(imagined[:, :, 0])
         return read + read.new_tensor(self._bias)
@@ -177,10 +186,3 @@ class AddedUpCost(DeclaredCost):
     """The control with no predictor: it assumes that every command is followed."""
 
     wanted = None
-
-    def hands(self, imagined: Tensor, actions: Tensor) -> Tensor:
-        home = actions.new_tensor(HOME)
-        hands = [actions.new_tensor(self.hand)]
-        for action in actions.unbind(1):
-            hands.append(aim(hands[-1], action, home))
-        return torch.stack(hands[1:], 1)

@@ -23,7 +23,7 @@ from owpa_utils.store.units import Unit, read_unit, write_unit
 
 PUBLISHED = DATA / "units"
 # Raise a part's version when a change alters what it computes. Stages name the parts they use.
-PARTS = {"sim": 1, "render": 1, "encode": 1, "predict": 2, "probe": 2, "declare": 1, "plan": 1}
+PARTS = {"sim": 1, "render": 1, "encode": 1, "predict": 2, "probe": 2, "declare": 1, "plan": 2}
 Arguments = Mapping[str, Any]
 
 
