@@ -3,7 +3,9 @@ import pytest
 
 from owpa_utils.declared.monitor import Monitor, Moves, deviations, paper_rule
 from owpa_utils.declared.reach import Reach
+from owpa_utils.experiments.faulty import episodes
 from owpa_utils.sim.faults import Fault
+from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.workspace import HOME, add_up
 
 COMMANDS = np.array([[0.06, 0.04, 0.02], [-0.02, 0.07, 0.03], [0.04, -0.05, 0.06]])
@@ -80,3 +82,9 @@ def test_the_reach_is_learned_and_hides_no_fault():
     assert not monitor.events(healthy).any()
     halved = Moves(healthy.commands, (healthy.hands + HOME) / 2, healthy.strained)
     assert monitor.events(halved)[healthy.judged].all()
+
+
+def test_guard_episodes_are_found_where_the_first_trap_cannot_be_reached():
+    found = episodes(load_kitchen(229), "guard", 2, np.random.default_rng(0))
+    assert found["near_limit"][:, -1].tolist() == [True, True]
+    assert not found["touched"].any()

@@ -1,5 +1,7 @@
 """Executes candidate action sequences, each from the same restored state."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from owpa_utils.experiments.paths import STEPS, drive
@@ -16,15 +18,23 @@ def go_to_state(kitchen: Kitchen, state: int) -> None:
     drive(kitchen, "direct", state * STEPS // 4)
 
 
-def go_to_trap(kitchen: Kitchen) -> bool:
-    """Put the arm, touching nothing, so near its own base that the joint-limit guard trips."""
+def traps(kitchen: Kitchen) -> Iterator[np.ndarray]:
+    """Hand positions `[3]`, touching nothing, so near the base that the joint-limit guard trips.
+
+    The arm is left at each.
+    """
     sim, rng = kitchen.sim, stream(kitchen.seed, "trap")
-    return any(
-        sim.place(point)
-        and sim.joint_margin < 0.6 * GUARD_MARGIN
-        and min(sim.clearance(), sim.kitchen_clearance()) > 0.01
-        for point in rng.uniform([0.05, -0.1, 1.0], [0.3, 0.1, 1.2], (300, 3))
-    )
+    for point in rng.uniform([0.05, -0.1, 1.0], [0.3, 0.1, 1.2], (300, 3)):
+        if (
+            sim.place(point)
+            and sim.joint_margin < 0.6 * GUARD_MARGIN
+            and min(sim.clearance(), sim.kitchen_clearance()) > 0.01
+        ):
+            yield sim.hand
+
+
+def go_to_trap(kitchen: Kitchen) -> bool:
+    return next(traps(kitchen), None) is not None
 
 
 def first_round(seed: int, state: int, count: int) -> np.ndarray:

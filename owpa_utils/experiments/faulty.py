@@ -3,7 +3,7 @@
 import numpy as np
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.experiments.candidates import go_to_trap
+from owpa_utils.experiments.candidates import traps
 from owpa_utils.planning.proposal import HORIZON, propose
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
 from owpa_utils.sim.kitchens import Kitchen
@@ -11,6 +11,7 @@ from owpa_utils.sim.stepper import Simulator
 from owpa_utils.sim.workspace import MAX_STEP, along, directions, shorten
 
 Record = dict[str, np.ndarray]
+PATIENCE = 250  # unusable episodes in a row, before another trap is aimed at
 
 
 def draw_fault(kind: str, rng: np.random.Generator) -> Fault:
@@ -59,8 +60,12 @@ def episodes(kitchen: Kitchen, kind: str, count: int, rng: np.random.Generator) 
     a fault is never caught merely because a wall stopped the hand.
     """
     sim, found = kitchen.sim, list[Record]()
-    trap = sim.hand if kind == "guard" and go_to_trap(kitchen) else None
-    for _ in range(500 * count):
+    aims = traps(kitchen) if kind == "guard" else iter(())
+    trap, misses = next(aims, None), 0
+    for _ in range(PATIENCE * (2 * count + 8)):
+        if misses == PATIENCE:  # a trap can lie in a hollow that no move enters without touching
+            trap, misses = next(aims, trap), 0
+        misses += 1
         sim.place(along(kitchen.task.route, rng.random(1))[0])
         commands, onset = propose(rng, 1)[0], int(rng.integers(2))
         if trap is not None:  # few random moves come near a limit, so one is aimed at it
@@ -68,6 +73,7 @@ def episodes(kitchen: Kitchen, kind: str, count: int, rng: np.random.Generator) 
         episode = record(sim, commands, draw_fault(kind, rng), onset, until_touch=kind != "blocked")
         if episode["touched"].any() == (kind == "blocked") and episode["onset"] < HORIZON - 2:
             found.append(episode)
+            misses = 0
         if len(found) == count:
             return stack(found)
     raise OwpaError(f"kitchen {kitchen.seed} has no room for {count} {kind} episodes")
