@@ -58,7 +58,7 @@ def _timings(runs: list[dict[str, Any]], parameters: dict[str, Any]) -> Iterator
             name,
             ", ".join(map(str, counts)),
             *(
-                ", ".join(seconds.get((interface, n), "–") for n in counts)
+                ", ".join(seconds[interface, n] for n in counts)
                 for interface in ("command", "papermill")
             ),
             ", ".join(f"{peak:.1f}" for peak in peaks),
