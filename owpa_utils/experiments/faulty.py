@@ -11,7 +11,7 @@ from owpa_utils.sim.stepper import Simulator
 from owpa_utils.sim.workspace import MAX_STEP, along, directions, shorten
 
 Record = dict[str, np.ndarray]
-PATIENCE = 250  # unusable episodes in a row, before another trap is aimed at
+PATIENCE = 250  # tries that a trap is given for each episode, before another is aimed at
 
 
 def draw_fault(kind: str, rng: np.random.Generator) -> Fault:
@@ -73,7 +73,7 @@ def episodes(kitchen: Kitchen, kind: str, count: int, rng: np.random.Generator) 
         episode = record(sim, commands, draw_fault(kind, rng), onset, until_touch=kind != "blocked")
         if episode["touched"].any() == (kind == "blocked") and episode["onset"] < HORIZON - 2:
             found.append(episode)
-            misses = 0
+            misses -= PATIENCE
         if len(found) == count:
             return stack(found)
     raise OwpaError(f"kitchen {kitchen.seed} has no room for {count} {kind} episodes")
