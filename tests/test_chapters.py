@@ -8,9 +8,10 @@ import nbformat
 import pytest
 from conftest import TINY_WRITER
 
+from owpa_utils.chapter.parameters import defaults
 from owpa_utils.cli import main
 from owpa_utils.locations import ROOT
-from owpa_utils.publishing.chapters import chapters, defaults
+from owpa_utils.publishing.chapters import chapters
 
 SMALL = {
     "primer": ("", "prediction_error"),

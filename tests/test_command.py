@@ -9,14 +9,15 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from owpa_utils.bench.chapters import time_chapter
+from owpa_utils.chapter.parameters import typed
 from owpa_utils.cli import main
 from owpa_utils.errors import OwpaError
-from owpa_utils.publishing.chapters import chapters, typed
+from owpa_utils.publishing.chapters import chapters
 
 PARAMETERS = 'seed = 0\nkitchens = "builtin"\ncode = "pass"\nfresh = False\nscheduler = ""'
 BODY = """
-from owpa_utils import show
-from owpa_utils.chapter import Run
+from owpa_utils.chapter import show
+from owpa_utils.chapter.run import Run
 run = Run(globals())
 exec(code)
 run.report(first=run.seeds[0], unknown=float("nan"))

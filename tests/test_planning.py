@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from owpa_utils.api import load_monitor
-from owpa_utils.device import full_precision
 from owpa_utils.experiments.episode import run_episode
 from owpa_utils.experiments.tasks import declared_cost, ranking_cost
+from owpa_utils.latent.device import full_precision
 from owpa_utils.latent.world import Context
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, look, score

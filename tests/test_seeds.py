@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.seeds import group_of, parse_seeds, stream
+from owpa_utils.sim.seeds import group_of, parse_seeds, stream
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from owpa_utils import stats
+from owpa_utils.api import stats
 
 
 def test_spearman_by_hand():

@@ -135,5 +135,5 @@ def test_workers_are_limited_by_the_gpu_and_by_large_models_only(monkeypatch, tm
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64e9))
     assert ranked.workers({"world": WeightsRef()}) == 16
     assert ranked.workers({"world": RoboJepaRef(tmp_path)}) == 1
-    monkeypatch.setattr("owpa_utils.device.device", lambda: SimpleNamespace(type="cuda"))
+    monkeypatch.setattr("owpa_utils.latent.device.device", lambda: SimpleNamespace(type="cuda"))
     assert (ranked.workers({}), executed.workers({})) == (1, 16)

@@ -14,9 +14,9 @@ from owpa_utils.latent.rollout_set import Experience, gather
 from owpa_utils.latent.train_predictor import train_predictor
 from owpa_utils.measurements.references import EncoderRef, ProbeRef, WeightsRef
 from owpa_utils.measurements.training import contact_threshold
-from owpa_utils.seeds import stream
 from owpa_utils.sim.furnish import furnish
 from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.seeds import stream
 
 
 @pytest.mark.parametrize(("lost", "expected"), [(2, 2.0), (30, 0.0)])

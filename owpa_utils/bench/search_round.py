@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from owpa_utils.device import device, full_precision
+from owpa_utils.api.stats import spearman
 from owpa_utils.experiments.candidates import first_round
 from owpa_utils.experiments.tasks import declared_cost, goal_images
+from owpa_utils.latent.device import device, full_precision
 from owpa_utils.latent.predictor import Predictor
 from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef, context_here
 from owpa_utils.planning.costs import Cost, ImageCost, look, score
-from owpa_utils.stats import spearman
 
 BATCHES = (8, 32, 128)
 

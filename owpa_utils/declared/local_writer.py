@@ -12,8 +12,8 @@ from torch import Tensor
 
 from owpa_utils.declared.prompt import RULES, Request, conversation
 from owpa_utils.declared.schema import Answer
-from owpa_utils.device import device, fast_dtype
-from owpa_utils.hub import model_folder
+from owpa_utils.latent.device import device, fast_dtype
+from owpa_utils.latent.hub import model_folder
 
 MAX_TOKENS = 600
 TEMPERATURE = 0.7

@@ -63,7 +63,7 @@ class Monitor:
     limits: tuple[tuple[float, ...], ...]  # [regime, error], metres
 
     @classmethod
-    def calibrate(cls, reach: Reach, healthy: Moves, alarm_rate: float) -> "Monitor":
+    def calibrate(cls, reach: Reach, healthy: Moves, alarm_rate: float) -> Monitor:
         """From healthy sequences `[N]`, of which about `alarm_rate` may raise an event."""
         errors, regime, give = cls(reach, ()).errors(healthy)
         errors = errors / give * healthy.judged[..., None]

@@ -22,11 +22,11 @@ class Reach:
     balls: tuple[Ball, ...]
 
     @classmethod
-    def fit(cls, starts: np.ndarray, targets: np.ndarray, ends: np.ndarray) -> "Reach":
+    def fit(cls, starts: np.ndarray, targets: np.ndarray, ends: np.ndarray) -> Reach:
         """From healthy moves `[N, 3]` that touched nothing."""
         short = np.linalg.norm(ends - targets, axis=1) > 0.005
 
-        def made(numbers: np.ndarray) -> "Reach":
+        def made(numbers: np.ndarray) -> Reach:
             return cls(tuple(map(tuple, numbers.reshape(-1, 4).tolist())))
 
         def misses(numbers: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class Point(Strict):
     z: Coordinate
 
     @classmethod
-    def of(cls, xyz: np.ndarray, decimals: int = 4) -> "Point":
+    def of(cls, xyz: np.ndarray, decimals: int = 4) -> Point:
         x, y, z = np.round(xyz, decimals).tolist()
         return cls(x=x, y=y, z=z)
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from owpa_utils.experiments.paths import STEPS, drive
 from owpa_utils.planning.proposal import propose
-from owpa_utils.seeds import stream
 from owpa_utils.sim.faults import GUARD_MARGIN
 from owpa_utils.sim.kitchens import Kitchen
+from owpa_utils.sim.seeds import stream
 from owpa_utils.sim.stepper import Simulator
 
 STATES = (0, 1, 2, 3)  # the start, and after so many quarters of the direct path

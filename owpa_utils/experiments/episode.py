@@ -15,9 +15,9 @@ from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.world import Context, WorldModel
 from owpa_utils.planning.costs import Cost, look, score
 from owpa_utils.planning.problem import Planner, Problem
-from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras
 from owpa_utils.sim.kitchens import Kitchen
+from owpa_utils.sim.seeds import stream
 
 STEPS = 18
 SUCCESS = 0.03  # metres

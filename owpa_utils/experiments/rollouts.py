@@ -6,8 +6,8 @@ import numpy as np
 
 from owpa_utils.experiments.candidates import execute
 from owpa_utils.planning.proposal import propose
-from owpa_utils.seeds import TRAINING
 from owpa_utils.sim.kitchens import Kitchen, load_kitchen
+from owpa_utils.sim.seeds import TRAINING
 from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, add_up, along, directions, shorten
 
 BRANCH = 6  # moves in each of the two rollouts

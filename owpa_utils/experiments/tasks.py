@@ -18,13 +18,13 @@ from owpa_utils.declared.schema import (
     no_contact,
     reach,
 )
-from owpa_utils.device import device
+from owpa_utils.latent.device import device
 from owpa_utils.latent.probe import Probe
 from owpa_utils.latent.world import WorldModel
 from owpa_utils.planning.costs import AddedUpCost, DeclaredCost
-from owpa_utils.seeds import TRAINING
 from owpa_utils.sim.cameras import Cameras
 from owpa_utils.sim.kitchens import Kitchen, load_kitchen
+from owpa_utils.sim.seeds import TRAINING
 from owpa_utils.sim.workspace import HOME, REACH
 
 _GRID = 23  # points along each side of the simulator's clearance table

@@ -18,7 +18,7 @@ class Compression(nn.Module):
         self.register_buffer("axes", axes)
 
     @classmethod
-    def fit(cls, batches: Iterable[Tensor]) -> "Compression":
+    def fit(cls, batches: Iterable[Tensor]) -> Compression:
         """From batches of full features `[N, camera, rows, columns, full]`."""
         count, total, square = 0, torch.zeros(()), torch.zeros(())
         for features in batches:

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owpa_utils.device import chunk_size, device, fast_dtype
 from owpa_utils.errors import OwpaError
-from owpa_utils.hub import model_folder
+from owpa_utils.latent.device import chunk_size, device, fast_dtype
+from owpa_utils.latent.hub import model_folder
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FRAME_SIZES = {"dinov2": (168, 224), "vjepa2": (240, 320)}  # height, width to render

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from owpa_utils.device import device, mixed_precision
 from owpa_utils.files import replacing
+from owpa_utils.latent.device import device, mixed_precision
 
 SAVE_EVERY = 60.0  # seconds
 Losses = Callable[[float], dict[str, Tensor]]  # given the share of training done; they are summed

@@ -16,8 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owpa_utils.device import device
 from owpa_utils.errors import OwpaError
+from owpa_utils.latent.device import device
 from owpa_utils.latent.world import Context, Wanted
 
 VIEWS = (0, 2)  # its ids for the left and wrist cameras

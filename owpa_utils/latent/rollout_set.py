@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owpa_utils.device import device, fast_dtype
+from owpa_utils.latent.device import device, fast_dtype
 
 
 @dataclass(frozen=True)

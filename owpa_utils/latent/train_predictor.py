@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from owpa_utils.device import device
+from owpa_utils.latent.device import device
 from owpa_utils.latent.optimise import optimise
 from owpa_utils.latent.predictor import CODE, Predictor, aim, norm
 from owpa_utils.latent.rollout_set import Experience, disguise

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owpa_utils.device import device
+from owpa_utils.latent.device import device
 from owpa_utils.latent.layers import Grid, patch_centres
 from owpa_utils.latent.optimise import optimise
 from owpa_utils.latent.predictor import Predictor, norm

@@ -9,10 +9,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from owpa_utils.device import device
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import replacing
 from owpa_utils.latent.compression import Compression
+from owpa_utils.latent.device import device
 from owpa_utils.latent.predictor import Predictor
 from owpa_utils.latent.probe import Probe
 

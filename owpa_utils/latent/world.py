@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from owpa_utils.device import chunk_size, device, mixed_precision
 from owpa_utils.latent.compression import Compression
+from owpa_utils.latent.device import chunk_size, device, mixed_precision
 from owpa_utils.latent.encoder import Encoder, load_encoder
 from owpa_utils.latent.predictor import Predictor
 

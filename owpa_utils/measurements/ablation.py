@@ -19,7 +19,7 @@ from owpa_utils.measurements.paths import pool
 from owpa_utils.measurements.ranking import executed
 from owpa_utils.measurements.readout import end_features, read_frames, tensor
 from owpa_utils.measurements.references import FeaturesRef, KitchenRef
-from owpa_utils.seeds import TRAINING
+from owpa_utils.sim.seeds import TRAINING
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
 

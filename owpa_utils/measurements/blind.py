@@ -7,8 +7,8 @@ import pandas as pd
 
 from owpa_utils.experiments.episode import reward, succeeded
 from owpa_utils.measurements.references import KitchenRef
-from owpa_utils.seeds import VALIDATION
 from owpa_utils.sim.kitchens import Kitchen
+from owpa_utils.sim.seeds import VALIDATION
 from owpa_utils.sim.task import follow
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit

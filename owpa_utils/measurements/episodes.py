@@ -11,11 +11,11 @@ from owpa_utils.declared.marking import mark
 from owpa_utils.declared.monitor import Monitor
 from owpa_utils.declared.prompt import Request
 from owpa_utils.declared.schema import INSTRUCTION, Declaration, SceneFacts
-from owpa_utils.device import mixed_precision
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments import tasks
 from owpa_utils.experiments.episode import STEPS, run_episode
 from owpa_utils.experiments.paths import XYZ
+from owpa_utils.latent.device import mixed_precision
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.paths import tasks as task_rows
 from owpa_utils.measurements.references import KitchenRef, ProbeRef, WorldRef, context_here

@@ -5,14 +5,14 @@ import pandas as pd
 import torch
 from PIL import Image, ImageDraw
 
+from owpa_utils.api.video import to_webm
+from owpa_utils.chapter.palette import BLUE, GREEN, ORANGE, VERMILION
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.latent.probe import side_view
 from owpa_utils.measurements.episodes import Trial, played
-from owpa_utils.palette import BLUE, GREEN, ORANGE, VERMILION
 from owpa_utils.sim.cameras import Cameras
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
-from owpa_utils.video import to_webm
 
 SIZE = (288, 384)
 RATE = 12  # frames a second

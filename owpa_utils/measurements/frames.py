@@ -14,7 +14,7 @@ from owpa_utils.measurements.references import (
     WorldRef,
     encode_poses,
 )
-from owpa_utils.seeds import stream
+from owpa_utils.sim.seeds import stream
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
 

@@ -7,11 +7,11 @@ import pandas as pd
 
 from owpa_utils.declared.monitor import Monitor, Moves
 from owpa_utils.declared.reach import Reach
-from owpa_utils.device import mixed_precision
 from owpa_utils.experiments import faulty
 from owpa_utils.experiments.candidates import STATES, first_round, go_to_state, go_to_trap
+from owpa_utils.latent.device import mixed_precision
 from owpa_utils.measurements.references import FeaturesRef, KitchenRef, ProbeRef, encode_poses
-from owpa_utils.seeds import TRAINING, stream
+from owpa_utils.sim.seeds import TRAINING, stream
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit
 

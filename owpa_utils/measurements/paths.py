@@ -16,8 +16,8 @@ from owpa_utils.measurements.references import (
     encode_poses,
 )
 from owpa_utils.planning.costs import image_distance
-from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras, renderer_name
+from owpa_utils.sim.seeds import stream
 from owpa_utils.sim.task import plain_sampler_verdict
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit

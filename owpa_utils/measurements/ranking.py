@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from owpa_utils.device import describe
 from owpa_utils.experiments.candidates import STATES, execute, first_round, go_to_state, go_to_trap
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.experiments.tasks import goal_images
+from owpa_utils.latent.device import describe
 from owpa_utils.latent.world import Wanted
 from owpa_utils.measurements.paths import pool
 from owpa_utils.measurements.references import KitchenRef, WorldRef, context_here, encode_poses

@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from owpa_utils.device import device, mixed_precision
 from owpa_utils.experiments.candidates import STATES, execute, first_round, go_to_state
 from owpa_utils.experiments.paths import XYZ
 from owpa_utils.experiments.tasks import declared_cost, goal_images, ranking_cost
+from owpa_utils.latent.device import device, mixed_precision
 from owpa_utils.latent.probe import Probe, side_view
 from owpa_utils.latent.world import Context, Wanted
 from owpa_utils.measurements.pictures import photograph, to_jpeg
@@ -26,10 +26,10 @@ from owpa_utils.measurements.references import (
 from owpa_utils.planning.cem import CEM
 from owpa_utils.planning.costs import AddedUpCost, DeclaredCost, ImageCost, look, score
 from owpa_utils.planning.problem import Problem
-from owpa_utils.seeds import stream
 from owpa_utils.sim.disturbances import DISTURBANCES, disturbed_frames
 from owpa_utils.sim.kitchens import BUILTIN, load_kitchen, lookalike
 from owpa_utils.sim.obstacles import OTHER_OBSTACLE
+from owpa_utils.sim.seeds import stream
 from owpa_utils.sim.workspace import add_up
 from owpa_utils.store.stages import stage
 from owpa_utils.store.units import Unit

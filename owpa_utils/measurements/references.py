@@ -12,12 +12,11 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from owpa_utils import hub
-from owpa_utils.device import device
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import sha256
-from owpa_utils.latent import robojepa, weights
+from owpa_utils.latent import hub, robojepa, weights
 from owpa_utils.latent.compression import Compression
+from owpa_utils.latent.device import device
 from owpa_utils.latent.encoder import Encoder, load_encoder
 from owpa_utils.latent.probe import Probe
 from owpa_utils.latent.world import Context, LatentWorld, WorldModel
@@ -57,7 +56,7 @@ class EncoderRef:
     blocks: int | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "EncoderRef":
+    def parse(cls, text: str) -> EncoderRef:
         """A model's name or folder; "NAME@12" reads it after its twelfth block."""
         name, _, blocks = text.rpartition("@")
         return cls(name, int(blocks)) if name and blocks.isdecimal() else cls(text)

@@ -31,7 +31,7 @@ from owpa_utils.measurements.references import (
     WeightsRef,
 )
 from owpa_utils.planning.proposal import HORIZON
-from owpa_utils.seeds import TRAINING, VALIDATION
+from owpa_utils.sim.seeds import TRAINING, VALIDATION
 from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
@@ -61,7 +61,7 @@ BUDGETS = {
 }
 
 
-def _checkpoint(scratch: "Scratch", *identity: Any) -> Path:
+def _checkpoint(scratch: Scratch, *identity: Any) -> Path:
     text = json.dumps(identity, default=lambda value: getattr(value, "key", str(value)))
     return scratch.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:20]}.safetensors"
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import pandas as pd
 from pydantic import ValidationError
 
-from owpa_utils import hub
 from owpa_utils.declared import claude_writer
 from owpa_utils.declared.prompt import RULES, Request, conversation
 from owpa_utils.declared.schema import Answer, Declaration, Refusal
 from owpa_utils.errors import OwpaError
+from owpa_utils.latent import hub
 from owpa_utils.store.stages import Store, stage
 from owpa_utils.store.units import Unit
 
@@ -26,7 +26,7 @@ class WriterRef:
     model: str
 
     @classmethod
-    def parse(cls, text: str) -> "WriterRef":
+    def parse(cls, text: str) -> WriterRef:
         """ "local" or "claude", or either with a model, as in "local:NAME"."""
         defaults = {"local": hub.DEFAULT_WRITER, "claude": claude_writer.MODEL}
         kind, _, model = text.partition(":")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from owpa_utils.declared.engine import Engine, Outcome
 from owpa_utils.declared.schema import KITCHEN, OBSTACLE, Declaration, SceneFacts
-from owpa_utils.device import device, mixed_precision
+from owpa_utils.latent.device import device, mixed_precision
 from owpa_utils.latent.predictor import aim, norm
 from owpa_utils.latent.probe import Probe, fuse
 from owpa_utils.latent.world import Context, Wanted, WorldModel

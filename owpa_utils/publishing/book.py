@@ -13,9 +13,10 @@ import nbformat
 import yaml
 from filelock import FileLock
 
+from owpa_utils.chapter.parameters import defaults
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA, ROOT
-from owpa_utils.publishing.chapters import chapters, defaults
+from owpa_utils.publishing.chapters import chapters
 from owpa_utils.publishing.running import execute
 from owpa_utils.publishing.substitutions import substitutions
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from owpa_utils.chapter.parameters import checked, defaults
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import replacing
-from owpa_utils.publishing.chapters import checked, defaults
 
 RESULTS = "owpa_results"  # the output metadata under which a chapter leaves its numbers
 

@@ -62,7 +62,7 @@ class Cameras:
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
-    def __enter__(self) -> "Cameras":
+    def __enter__(self) -> Cameras:
         return self
 
     def __exit__(self, *_: object) -> None:

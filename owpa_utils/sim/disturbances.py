@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from owpa_utils.seeds import stream
 from owpa_utils.sim.cameras import Cameras, Size
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.scene import CAMERA_NAMES
+from owpa_utils.sim.seeds import stream
 from owpa_utils.sim.workspace import directions
 
 SHIFTS = {f"camera moved {cm} cm": cm / 100 for cm in (2, 5, 10)}

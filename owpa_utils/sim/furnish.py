@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from owpa_utils.seeds import Group
 from owpa_utils.sim.layout import Layout
 from owpa_utils.sim.obstacles import Form, Span, parts
 from owpa_utils.sim.panda import panda_spec
 from owpa_utils.sim.scene import OBSTACLE_BODY, VISUAL_GROUP, Box, Scene
+from owpa_utils.sim.seeds import Group
 from owpa_utils.sim.textures import SIZE, TEXTURES, texture
 
 SLAB = 0.035  # thickness of the worktop

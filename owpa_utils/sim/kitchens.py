@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.seeds import group_of, stream
 from owpa_utils.sim.furnish import furnish
 from owpa_utils.sim.layout import Layout, draw_layout, draw_overhead
 from owpa_utils.sim.obstacles import MACHINES
+from owpa_utils.sim.seeds import group_of, stream
 from owpa_utils.sim.stepper import Simulator
 from owpa_utils.sim.task import Task, sample_task
 

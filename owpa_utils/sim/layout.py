@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from owpa_utils.seeds import Group
 from owpa_utils.sim.obstacles import MACHINES
 from owpa_utils.sim.scene import Box
+from owpa_utils.sim.seeds import Group
 
 Overhead = Literal["none", "shelf", "cabinet"]
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from owpa_utils.seeds import Group
+from owpa_utils.sim.seeds import Group
 
 Span = tuple[float, float]
 Form = Literal["box", "cylinder", "ellipsoid"]

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from owpa_utils.seeds import Group
 from owpa_utils.sim.panda import robosuite_assets
+from owpa_utils.sim.seeds import Group
 
 SIZE = 128
 _U, _V = np.meshgrid(*[np.arange(SIZE) / SIZE] * 2)

@@ -46,7 +46,7 @@ def local_workers(models: bool = True, worker_bytes: float = 0) -> int:
     """`OWPA_WORKERS` if set; else one a core, as memory allows; one if `models` share a GPU."""
     import psutil
 
-    from owpa_utils.device import device
+    from owpa_utils.latent.device import device
 
     if chosen := os.environ.get("OWPA_WORKERS", "").strip():
         if not chosen.isdecimal() or int(chosen) < 1:

@@ -37,13 +37,13 @@ class Store:
     checks: list[Callable[[], None]] = field(default_factory=list)  # run before the first work
     used: dict[Path, None] = field(default_factory=dict, compare=False)
 
-    def find(self, stage: "Stage", arguments: Arguments) -> Path | None:
+    def find(self, stage: Stage, arguments: Arguments) -> Path | None:
         own, published = (root / stage.file(arguments) for root in (self.folder, PUBLISHED))
         if own.is_file() and own.stat().st_mtime >= (self.since or 0):
             return own
         return published if self.since is None and published.is_file() else None
 
-    def ensure(self, stage: "Stage", jobs: Sequence[Arguments]) -> list[Path]:
+    def ensure(self, stage: Stage, jobs: Sequence[Arguments]) -> list[Path]:
         """The file of each job, computing those that are missing."""
         missing = [job for job in jobs if self.find(stage, job) is None]
         if missing:
@@ -61,11 +61,11 @@ class Store:
         self.used.update(dict.fromkeys(paths))
         return paths
 
-    def units(self, stage: "Stage", jobs: Sequence[Arguments]) -> Iterator[Unit]:
+    def units(self, stage: Stage, jobs: Sequence[Arguments]) -> Iterator[Unit]:
         """Read one at a time, so that memory does not grow with the number of jobs."""
         return map(read_unit, self.ensure(stage, jobs))
 
-    def table(self, stage: "Stage", jobs: Sequence[Arguments], name: str = "rows") -> pd.DataFrame:
+    def table(self, stage: Stage, jobs: Sequence[Arguments], name: str = "rows") -> pd.DataFrame:
         return pd.concat([unit[name] for unit in self.units(stage, jobs)], ignore_index=True)
 
 

@@ -61,7 +61,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def machine() -> dict[str, Any]:
-    from owpa_utils.device import describe
+    from owpa_utils.latent.device import describe
 
     return {
         "system": f"{platform.system()} {platform.machine()}",

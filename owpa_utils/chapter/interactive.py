@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from IPython.display import HTML, display
 
+from owpa_utils.chapter.show import data_address
 from owpa_utils.measurements.pictures import SIZE, to_jpeg
 from owpa_utils.measurements.references import KitchenRef, SeerRef, encode_poses
 from owpa_utils.planning.costs import image_distance
-from owpa_utils.show import data_address
 from owpa_utils.sim.cameras import CAMERAS, Cameras
 from owpa_utils.sim.workspace import HOME, REACH
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from owpa_utils import hub
 from owpa_utils.declared.claude_writer import ClaudeWriter
-from owpa_utils.device import describe
 from owpa_utils.errors import OwpaError
+from owpa_utils.latent import hub
 from owpa_utils.latent.contract import broken_promises
+from owpa_utils.latent.device import describe
 from owpa_utils.locations import user_folder
 from owpa_utils.measurements.references import EncoderRef, world_ref
 from owpa_utils.sim.cameras import Cameras, renderer_name

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.hub import DEFAULT_ENCODER, DEFAULT_WRITER
+from owpa_utils.latent.hub import DEFAULT_ENCODER, DEFAULT_WRITER
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,8 +39,9 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _book(args: argparse.Namespace) -> None:
+    from owpa_utils.chapter.parameters import checked, defaults
     from owpa_utils.publishing.book import build_book
-    from owpa_utils.publishing.chapters import chapters, checked, defaults
+    from owpa_utils.publishing.chapters import chapters
 
     known = {name: value for path in chapters().values() for name, value in defaults(path).items()}
     print(build_book(args.out, checked(_parameters(args), known), args.publish))
@@ -55,7 +56,7 @@ def _notebooks(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> None:
     from owpa_utils.measurements.references import EncoderRef, KitchenRef
     from owpa_utils.measurements.training import BUDGETS, train
-    from owpa_utils.seeds import parse_seeds
+    from owpa_utils.sim.seeds import parse_seeds
     from owpa_utils.store.stages import Store
 
     if (args.kitchens is None) != (args.seed is None):
@@ -79,7 +80,7 @@ def _train(args: argparse.Namespace) -> None:
 def _bench(args: argparse.Namespace) -> None:
     from owpa_utils.bench.suite import run_benchmarks
     from owpa_utils.files import replacing
-    from owpa_utils.seeds import parse_seeds
+    from owpa_utils.sim.seeds import parse_seeds
 
     if args.json:
         args.json.parent.mkdir(parents=True, exist_ok=True)
@@ -91,21 +92,21 @@ def _bench(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> None:
-    from owpa_utils.doctor import examine
+    from owpa_utils.cli.doctor import examine
 
     if problems := examine(args.encoder, args.predictor):
         raise OwpaError(f"{problems} of the checks above failed")
 
 
 def _prefetch(args: argparse.Namespace) -> None:
-    from owpa_utils.hub import model_folder
+    from owpa_utils.latent.hub import model_folder
 
     for name in [DEFAULT_ENCODER, *[DEFAULT_WRITER] * args.writer]:
         print(f"{name}: {model_folder(name)}")
 
 
 def _export(args: argparse.Namespace) -> None:
-    from owpa_utils.seeds import parse_seeds
+    from owpa_utils.sim.seeds import parse_seeds
 
     seeds = parse_seeds(args.seed)
     from owpa_utils.sim.exporter import export
@@ -194,7 +195,3 @@ def main(argv: list[str] | None = None) -> int:
         print("owpa: interrupted; run the same command to resume", file=sys.stderr)
         return 130
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -14,8 +14,8 @@ import seaborn as sns
 from IPython.display import HTML, Markdown, display
 from matplotlib.figure import Figure
 
-from owpa_utils.palette import CYCLE
-from owpa_utils.video import to_webm
+from owpa_utils.api.video import to_webm
+from owpa_utils.chapter.palette import CYCLE
 
 _PLAIN = "tex2jax_ignore mathjax_ignore"  # or a dollar sign in a model's answer would start maths
 

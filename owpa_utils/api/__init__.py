@@ -4,8 +4,8 @@ from owpa_utils.declared.monitor import Monitor
 from owpa_utils.errors import OwpaError
 from owpa_utils.experiments.episode import Episode, run_episode
 from owpa_utils.experiments.tasks import declared_cost, goal_images
-from owpa_utils.hub import DEFAULT_ENCODER
 from owpa_utils.latent.contract import broken_promises
+from owpa_utils.latent.hub import DEFAULT_ENCODER
 from owpa_utils.latent.probe import Probe
 from owpa_utils.latent.world import Context, Wanted, WorldModel
 from owpa_utils.measurements.monitoring import as_monitor, monitor_limits

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 
-from owpa_utils import show
+from owpa_utils.chapter import show
+from owpa_utils.chapter.parameters import assignments, refuse_unknown, typed
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA
 from owpa_utils.measurements.references import (
@@ -27,10 +28,9 @@ from owpa_utils.measurements.references import (
     world_ref,
 )
 from owpa_utils.measurements.writing import WriterRef
-from owpa_utils.publishing.chapters import assignments, refuse_unknown, typed
 from owpa_utils.publishing.running import RESULTS
-from owpa_utils.seeds import group_of, parse_seeds
 from owpa_utils.sim.kitchens import BUILTIN
+from owpa_utils.sim.seeds import group_of, parse_seeds
 from owpa_utils.store.stages import Arguments, Stage, Store
 from owpa_utils.store.units import Unit, read_record
 

@@ -1,0 +1,5 @@
+import sys
+
+from owpa_utils.cli import main
+
+sys.exit(main())
