@@ -25,13 +25,13 @@ def plain_round(
 ) -> Tensor:
     """The obvious way: in float32, every step's features for both cameras, and then the cost."""
     with full_precision():
-        start, code = predictor.read(seen)
+        start, code = predictor.encode(seen)
         costs = []
         for chunk in actions.split(batch):
             pose, frames = start.expand(len(chunk), 3), []
             for action in chunk.unbind(1):
-                pose = predictor.move(pose, code, action)
-                frames.append(predictor.paint(seen, start, code, pose))
+                pose = predictor.step(pose, code, action)
+                frames.append(predictor.decode(seen, start, code, pose))
             costs.append(cost(torch.stack(frames, 1), chunk))
     return torch.cat(costs)
 

@@ -1,12 +1,10 @@
 """A small open language model, whose every token is restricted to what the schema allows."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import takewhile
 from typing import Any
 
 import llguidance
-import llguidance.hf
 import torch
 from torch import Tensor
 
@@ -14,6 +12,10 @@ from owpa_utils.declared.prompt import RULES, Request, conversation
 from owpa_utils.declared.schema import Answer
 from owpa_utils.latent.device import device, fast_dtype
 from owpa_utils.latent.hub import model_folder
+from owpa_utils.sim.cameras import shield_triton
+
+lazy import transformers
+lazy from llguidance.hf import from_tokenizer
 
 MAX_TOKENS = 600
 TEMPERATURE = 0.7
@@ -64,8 +66,7 @@ class LocalWriter:
     """
 
     def __init__(self, name: str) -> None:
-        import transformers
-
+        shield_triton()
         transformers.logging.disable_progress_bar()
         folder, loader = model_folder(name), transformers.AutoModelForCausalLM
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
@@ -73,7 +74,7 @@ class LocalWriter:
         self._model: Any = loader.from_pretrained(folder, dtype=fast_dtype())
         self._model.to(device())
         size = self._model.config.vocab_size
-        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, size)
+        self._vocabulary = from_tokenizer(tokenizer, size)
         self._grammar = llguidance.LLMatcher.grammar_from_json_schema(
             Answer.model_json_schema(), overrides={"whitespace_flexible": False}
         )
@@ -86,9 +87,11 @@ class LocalWriter:
         prompts = [self._prompt(request) for request in requests]
         # The examples, and often the scene, are common to all, and are read once.
         common = _common_start(*(prompt[:-1] for prompt in prompts))
-        self._keep(torch.arange(len(self._owners)) < len(_common_start(common, self._common)))
-        if unread := common[len(self._owners) :]:
-            self._read({SHARED: list(unread)})
+        if common != self._common:
+            # Afresh, so that an answer's rounding never depends on what was asked before.
+            self._keep(torch.zeros(len(self._owners), dtype=torch.bool))
+            self._read({SHARED: common})
+        self._keep(self._owners == SHARED)
         self._common = common
         drafts = [
             _Draft(
@@ -140,6 +143,3 @@ class LocalWriter:
             logits_to_keep=(counts.cumsum(0) - 1).to(device()),
         )
         return output.logits[0].float().cpu()
-
-
-load_local_writer = cache(LocalWriter)

@@ -6,20 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from owpa_utils.declared.engine import RefusedError
+from owpa_utils.declared.facts import HeightLimit, KeepOut, NoContact, RefusedError, no_contact
+from owpa_utils.declared.geometry import Length, SceneFacts
 from owpa_utils.declared.plans import check_plan, obeys, written_route
-from owpa_utils.declared.schema import (
-    Declaration,
-    Guardrail,
-    HeightLimit,
-    KeepOut,
-    Length,
-    NoContact,
-    Refusal,
-    SceneFacts,
-    no_contact,
-    reach,
-)
+from owpa_utils.declared.schema import Declaration, Guardrail, Refusal, reach
 from owpa_utils.locations import DATA
 
 ROUNDING = 0.005  # metres: the writer is given positions to the centimetre
@@ -34,6 +24,7 @@ class Question:
 
 
 def hard_questions() -> tuple[SceneFacts, list[Question]]:
+    """A busy scene, and model-labelled instructions for it."""
     content = json.loads((DATA / "instructions.json").read_bytes())
     scene = SceneFacts(**content["scene"])
 

@@ -1,10 +1,12 @@
 """Checks that the hand moved as commanded. It sees commands and the robot's own position only."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
 
-from owpa_utils.declared.reach import Reach
+from owpa_utils.declared.envelope import Envelope
+from owpa_utils.locations import DATA
 from owpa_utils.sim.workspace import target_of
 
 SHORTEST = 0.05  # metres: shorter commands are not judged
@@ -40,14 +42,6 @@ class Moves:
         return np.linalg.norm(self.targets - self.starts, axis=-1) >= SHORTEST
 
 
-def paper_rule(commands: np.ndarray, hands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each sequence is judged, and whether it moved under 20% of what was commanded."""
-    commanded = np.linalg.norm(commands.sum(axis=-2), axis=-1)
-    moved = np.linalg.norm(hands[..., -1, :] - hands[..., 0, :], axis=-1)
-    judged = commanded >= SHORTEST
-    return judged, judged & (moved < 0.2 * commanded)
-
-
 def deviations(expected: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """For moves `[..., 3]`: how far each ended off the expected line, short, and long."""
     length = np.linalg.norm(expected, axis=-1)
@@ -59,26 +53,30 @@ def deviations(expected: np.ndarray, moved: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Monitor:
-    reach: Reach
+    """Judges each move on its direction and size, allowing for the limits of the arm's reach."""
+
+    envelope: Envelope
     limits: tuple[tuple[float, ...], ...]  # [regime, error], metres
 
     @classmethod
-    def calibrate(cls, reach: Reach, healthy: Moves, alarm_rate: float) -> Monitor:
+    def calibrate(cls, envelope: Envelope, healthy: Moves, alarm_rate: float) -> Monitor:
         """From healthy sequences `[N]`, of which about `alarm_rate` may raise an event."""
-        errors, regime, give = cls(reach, ()).errors(healthy)
+        errors, regime, give = cls(envelope, ()).errors(healthy)
         errors = errors / give * healthy.judged[..., None]
         typical = np.array(
             [np.quantile(errors[healthy.judged & (regime == r)], 0.99, axis=0) for r in range(3)]
         ).clip(LEAST_LIMIT)
         # One factor widens all nine limits, so the rate is that of whole sequences.
         factor = np.quantile((errors / typical[regime]).max(axis=(1, 2)), 1 - alarm_rate)
-        return cls(reach, tuple(map(tuple, (max(factor, 1) * typical).round(4).tolist())))
+        return cls(envelope, tuple(map(tuple, (max(factor, 1) * typical).round(4).tolist())))
 
     def errors(self, moves: Moves) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Errors `[..., step, 3]`, each move's regime, and the factor that its limits get."""
         starts, targets, strained = moves.starts, moves.targets, moves.strained
-        ends = np.where(strained[..., None], self.reach.end(starts, targets), targets)
-        room = self.reach.room(targets)
+        ends = targets.copy()
+        if strained.any():
+            ends[strained] = self.envelope.end(starts[strained], targets[strained])
+        room = self.envelope.room(targets)
         stretch, fold = room[..., 0], room[..., 1:].min(axis=-1)
         regime = np.select([stretch < STRETCHED, strained & (fold < FOLDED)], [1, 2], 0)
         # The harder a folded arm is pressed into its limit, the less sure is where it slides to.
@@ -89,6 +87,14 @@ class Monitor:
         """Which moves `[..., step]` went the wrong way, or the wrong distance."""
         errors, regime, give = self.errors(moves)
         return moves.judged & (errors > give * np.array(self.limits)[regime]).any(axis=-1)
+
+    def report(self, move: Moves) -> str:
+        """In words, what was wrong with a sequence of one move; empty if nothing was."""
+        if not self.events(move)[0]:
+            return ""
+        off, short, long = 1000 * self.errors(move)[0][0]
+        size = f"{short:.0f} mm short" if short > long else f"{long:.0f} mm too far"
+        return f"the hand ended {size}, and {off:.0f} mm off its line"
 
     def diagnose(self, moves: Moves, near_limit: np.ndarray) -> str:
         """The simplest account of one sequence, from its first event on. `near_limit` `[step]`
@@ -115,3 +121,10 @@ class Monitor:
         }
         # A wall stops some moves and lets others through, which none of the faults does.
         return next((name for name, fits in accounts.items() if fits), "blocked")
+
+
+def load_monitor() -> Monitor:
+    """The book's monitor, for `run_episode`. The monitor chapter shows how it was calibrated."""
+    saved = json.loads((DATA / "monitor.json").read_bytes())
+    balls, limits = (tuple(map(tuple, saved[name])) for name in ("balls", "limits"))
+    return Monitor(Envelope(balls), limits)

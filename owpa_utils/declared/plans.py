@@ -4,12 +4,16 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from scipy.sparse.csgraph import dijkstra
 
-from owpa_utils.declared.engine import Engine, Outcome, RefusedError, box_distance, swept
-from owpa_utils.declared.schema import Declaration, Extent, KeepOut, NoContact, SceneFacts
+from owpa_utils.declared.engine import Engine
+from owpa_utils.declared.facts import KeepOut, NoContact, RefusedError
+from owpa_utils.declared.geometry import Extent, SceneFacts, box_distance
+from owpa_utils.declared.schema import Declaration
+from owpa_utils.sim.task import HAND, State
 from owpa_utils.sim.workspace import HOME, REACH
+
+lazy import torch
+lazy from scipy.sparse.csgraph import dijkstra
 
 SPACING = 0.002  # metres between the points at which a leg is tested
 ROOM = 0.03  # a repaired route keeps this much beyond what the guardrails ask
@@ -23,6 +27,7 @@ class CheckedPlan:
 
 
 def written_route(declaration: Declaration, scene: SceneFacts) -> np.ndarray:
+    """The plan `[N, 3]` as it was written, from the hand."""
     return np.array([point.array for point in (scene.hand, *declaration.plan)])
 
 
@@ -39,7 +44,7 @@ def reaches_goal(declaration: Declaration, route: np.ndarray) -> bool:
 
 def obeys(declaration: Declaration, scene: SceneFacts, route: np.ndarray) -> bool:
     """The route ends at the goal, and the whole gripper keeps every guardrail along it."""
-    engine = Engine(declaration, scene)
+    engine = Engine(declaration.facts, scene)
     free = _free(engine, route[:-1], route[1:]).all()
     return bool(free and _in_reach(route[1:]).all() and reaches_goal(declaration, route))
 
@@ -49,10 +54,11 @@ def check_plan(declaration: Declaration, scene: SceneFacts) -> CheckedPlan:
     route = written_route(declaration, scene)
     if obeys(declaration, scene, route):
         return CheckedPlan(route, repaired=False)
-    engine = Engine(declaration, scene)
-    ends = np.array([scene.hand.array, engine.target])
-    if not _in_reach(engine.target):
-        raise RefusedError(f"the goal {engine.target.tolist()} is out of the arm's reach")
+    engine = Engine(declaration.facts, scene)
+    target = declaration.goal.hand_at.array
+    ends = np.array([scene.hand.array, target])
+    if not _in_reach(target):
+        raise RefusedError(f"the goal {target.tolist()} is out of the arm's reach")
     for name, free in zip(("start", "goal"), _free(engine, ends, ends), strict=True):
         if not free:
             raise RefusedError(f"the {name} itself breaks a guardrail")
@@ -85,7 +91,7 @@ def _corners(declaration: Declaration, scene: SceneFacts, ends: np.ndarray) -> n
             extent, room = scene.regions[rule.region], ROOM
         else:
             continue
-        low, high = swept(extent)
+        low, high = extent.swept()
         sides = np.array([low - room, high + room]).T
         for axis in range(3):
             levels = [
@@ -101,7 +107,7 @@ def _legs(starts: np.ndarray, ends: np.ndarray) -> torch.Tensor:
 
 
 def _free(engine: Engine, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    return (engine.slack(Outcome(_legs(starts, ends))).amin(1) > 0).numpy()
+    return (engine.slack(State({HAND: _legs(starts, ends)})).amin(1) > 0).numpy()
 
 
 def _in_reach(points: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from owpa_utils.declared.schema import SceneFacts
+from owpa_utils.declared.geometry import SceneFacts
 from owpa_utils.errors import OwpaError
 
 MAX_INSTRUCTION = 2000  # characters
@@ -69,6 +69,8 @@ _EXAMPLES = [
 
 @dataclass(frozen=True)
 class Request:
+    """An instruction in a scene. Sample 0 takes the likeliest tokens; the others draw, seeded."""
+
     instruction: str
     scene: SceneFacts
     sample: int = 0

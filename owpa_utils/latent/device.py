@@ -14,6 +14,11 @@ _full = ContextVar("full_precision", default=False)
 CPU_BYTES = 2**25  # working memory of one chunk: more no longer fits a processor's cache
 
 
+# A forked process would wait for ever on its parent's threads.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 @cache
 def device() -> torch.device:
     """`OWPA_DEVICE` if set; else CUDA or MPS when present; else the CPU."""
@@ -26,13 +31,16 @@ def device() -> torch.device:
     if not present.get(chosen.partition(":")[0]):
         usable = ", ".join(name for name in present if present[name])
         raise OwpaError(f"OWPA_DEVICE is {chosen!r}, but this machine has only: {usable}")
-    return torch.device(chosen)
+    try:
+        return torch.empty(0, device=chosen).device if ":" in chosen else torch.device(chosen)
+    except RuntimeError as error:
+        raise OwpaError(f"OWPA_DEVICE is {chosen!r}, which this machine lacks") from error
 
 
 @cache
 def fast_dtype() -> torch.dtype:
     """bfloat16 where the hardware has it; elsewhere it is emulated, and slower than float32."""
-    if os.environ.get("OWPA_FLOAT32"):
+    if os.environ.get("OWPA_FLOAT32", "").strip().lower() not in ("", "0", "false"):
         return torch.float32
     if device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -58,10 +66,8 @@ def full_precision() -> Iterator[None]:
 
 def chunk_size(bytes_each: float) -> int:
     """How many items to process at once, given the working memory that each needs."""
+    # Fixed, since a chunk size that varied with free memory would vary results.
     budget = CPU_BYTES if device().type == "cpu" else 2**30
-    if device().type == "cuda":
-        # Total, not free, memory: a chunk size that varied from run to run would vary results.
-        budget = torch.cuda.get_device_properties(device()).total_memory // 4
     return max(1, int(budget // bytes_each))
 
 

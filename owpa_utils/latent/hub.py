@@ -6,6 +6,8 @@ from pathlib import Path
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import sha256
 
+lazy from huggingface_hub import constants, snapshot_download
+
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # Revision, and checksum of model.safetensors, of the models that the book and its tests use.
@@ -27,47 +29,50 @@ PINNED = {
         "25466aef85727d16546c6cf8c99f12fcfad9cbca8225d45f23685e2e025b786b",
     ),
 }
+_NEEDED = ("config.json", "model.safetensors")
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "*.jinja"]
 
 
 def revision(name: str) -> str:
     """Identifies the weights. A pinned model needs no download for this."""
-    if name in PINNED:
-        return PINNED[name][0]
-    folder = model_folder(name)
-    if Path(name).expanduser().is_dir():
-        return ",".join(sha256(path) for path in sorted(folder.glob("*.safetensors")))
-    return folder.name
+    if Path(name).is_dir():
+        return ",".join(sha256(path) for path in sorted(model_folder(name).glob("*.safetensors")))
+    return PINNED[name][0] if name in PINNED else model_folder(name).name
 
 
-def is_cached(name: str) -> bool:
-    """A pinned model that is already here needs no network."""
-    from huggingface_hub import try_to_load_from_cache
+def identity(name: str) -> list[str]:
+    """The revision, and for a folder also its settings and tokenizer."""
+    others = sorted(Path(name).glob("*.j*")) if Path(name).is_dir() else []
+    return [revision(name), *map(sha256, others)]
 
-    files = ("config.json", "model.safetensors")
-    return name in PINNED and all(
-        isinstance(try_to_load_from_cache(name, file, revision=PINNED[name][0]), str)
-        for file in files
-    )
+
+def cached(name: str) -> Path | None:
+    """The folder of a pinned model that is already here, and so needs no network."""
+    if name not in PINNED:
+        return None
+    folder = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    folder /= PINNED[name][0]
+    return folder if all((folder / f).is_file() for f in _NEEDED) else None
+
+
+def anchored(name: str) -> str:
+    """A folder's absolute path, since workers may have another working folder; else the name."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if name and folder.is_dir() else name
 
 
 @cache
+def _download(name: str, commit: str | None) -> Path:
+    return Path(snapshot_download(name, revision=commit, allow_patterns=_FILES))
+
+
 def model_folder(name: str) -> Path:
     """The folder of a model given by path or by its Hugging Face name, downloaded if need be."""
-    folder = Path(name).expanduser()
+    folder = cached(name) or Path(name).expanduser()
     commit, checksum = PINNED.get(name, (None, None))
     if not folder.is_dir():
-        from huggingface_hub import snapshot_download
-
         try:
-            folder = Path(
-                snapshot_download(
-                    name,
-                    revision=commit,
-                    allow_patterns=_FILES,
-                    local_files_only=is_cached(name),
-                )
-            )
+            folder = _download(name, commit)
         except (OSError, ValueError) as error:
             raise OwpaError(
                 f"cannot get the model {name!r} ({type(error).__name__}): check its name, give "

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 Grid = tuple[int, int]  # rows, columns
 WIDTH, HEADS, VALUES = 64, 16, 12
 OCTAVES = 3
-WAVES = 3 * (1 + 2 * OCTAVES)  # width of `waves`
+FOURIER = 3 * (1 + 2 * OCTAVES)  # width of `fourier_features`
 
 
 class Precise(nn.Linear):
@@ -32,7 +32,7 @@ def mlp(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers, last)
 
 
-def waves(points: Tensor) -> Tensor:
+def fourier_features(points: Tensor) -> Tensor:
     """Offsets `[..., 3]` in metres, with sines and cosines that let a network draw sharp edges."""
     angles = torch.cat([points * (6.0 * 2**octave) for octave in range(OCTAVES)], -1)
     return torch.cat([4 * points, angles.sin(), angles.cos()], -1)
@@ -90,12 +90,12 @@ class _View(nn.Module):
 class Seen(NamedTuple):
     position: Tensor  # [N, 3], metres from the middle of the workspace
     values: Tensor  # [N, outputs]
-    heat: Tensor  # [N, camera, HEADS, patch]
+    heat_map: Tensor  # [N, camera, HEADS, patch]
     patches: Tensor  # [N, patch, WIDTH], of the first camera
     votes: Tensor  # [N, patch, 3]
 
 
-class Reader(nn.Module):
+class PatchEncoder(nn.Module):
     """Reads features `[N, camera, rows, columns, channels]` without averaging the patches away.
 
     Each patch of the first camera votes for a position, and head 0 weighs the votes. So the
@@ -109,7 +109,7 @@ class Reader(nn.Module):
             nn.Linear(WIDTH + 8, WIDTH), nn.ReLU(inplace=True), nn.Linear(WIDTH, 3)
         )
         self.anchor = mlp(8, 32, 3)
-        self.head = mlp(cameras * HEADS * (2 + VALUES) + WAVES, 256, 256, outputs)
+        self.head = mlp(cameras * HEADS * (2 + VALUES) + FOURIER, 256, 256, outputs)
 
     def locate(self, features: Tensor) -> Tensor:
         """Only the position, at half the cost: it needs the first camera's features alone."""
@@ -124,7 +124,7 @@ class Reader(nn.Module):
             [self._view(camera).summary(*pair) for camera, pair in enumerate(seen)], -1
         )
         summary = F.dropout(summary, 0.1, self.training)
-        values = self.head(torch.cat([summary, waves(position.detach())], -1))
+        values = self.head(torch.cat([summary, fourier_features(position.detach())], -1))
         return Seen(position, values, torch.stack([heat for _, heat in seen], 1), seen[0][0], votes)
 
     def _poll(self, patches: Tensor, heat: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """The action-conditioned predictor: features and actions in, future features out.
 
-It reads a frame into a small state, moves that state, and paints features for where it ends.
+It encodes a frame as a small state, steps that state, and decodes features for where it ends.
 The state is a `pose` (three numbers that actions add to) and a `code` for the kitchen. Neither is
 ever compared with the simulator: training sees features and actions only.
 """
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owpa_utils.latent.layers import WAVES, Grid, Reader, mlp, patch_centres, waves
+from owpa_utils.latent.layers import FOURIER, Grid, PatchEncoder, mlp, patch_centres, fourier_features
 from owpa_utils.sim.workspace import MAX_STEP, REACH
 
 CODE, SKETCH, CANVAS = 32, 128, 24
@@ -32,43 +32,43 @@ def aim(pose: Tensor, action: Tensor, centre: Tensor) -> Tensor:
 class Predictor(nn.Module):
     def __init__(self, grid: Grid, channels: int) -> None:
         super().__init__()
-        self.reader = Reader(grid, channels, CODE)
+        self.encoder = PatchEncoder(grid, channels, CODE)
         self.centre = nn.Parameter(torch.zeros(3))  # of the ball that targets are kept in
-        self.mover = _Mover()
+        self.dynamics = _Dynamics()
         self.sketch = nn.Sequential(
-            nn.Linear(2 * WAVES + CODE, 192), nn.SiLU(), nn.Linear(192, SKETCH), nn.SiLU()
+            nn.Linear(2 * FOURIER + CODE, 192), nn.SiLU(), nn.Linear(192, SKETCH), nn.SiLU()
         )
-        self.painters = nn.ModuleList(_Painter(grid, channels, moving) for moving in (False, True))
+        self.decoders = nn.ModuleList(_Decoder(grid, channels, moving) for moving in (False, True))
 
-    def read(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Features `[N, camera, rows, columns, channels]` to pose `[N, 3]` and code `[N, CODE]`."""
-        seen = self.reader(features)
+        seen = self.encoder(features)
         return seen.position, seen.values
 
-    def move(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
+    def step(self, pose: Tensor, code: Tensor, action: Tensor) -> Tensor:
         """The pose `[..., 3]` after one action: its target, unless something is in the way."""
-        return self.mover(pose, aim(pose, action, self.centre), code)
+        return self.dynamics(pose, aim(pose, action, self.centre), code)
 
-    def paint(self, features: Tensor, start: Tensor, code: Tensor, pose: Tensor) -> Tensor:
+    def decode(self, features: Tensor, start: Tensor, code: Tensor, pose: Tensor) -> Tensor:
         """Features `[N, camera, ...]` at poses `[N, 3]`, from the frame(s) seen at `start`.
 
         `features`, `start` and `code` have a first axis of N, or of 1 for a shared frame. Given
-        the side camera alone, it paints that alone.
+        the side camera alone, it decodes that alone.
         """
         count = len(pose)
-        clues = [waves(start).expand(count, -1), waves(pose), code.expand(count, -1)]
-        sketch, painted = self.sketch(torch.cat(clues, -1)), []
-        for seen, painter in zip(features.unbind(1), self.painters, strict=False):
-            painted.append(painter(seen, sketch))
-        return torch.stack(painted, 1) if len(painted) > 1 else painted[0][:, None]  # no copy
+        clues = [fourier_features(start).expand(count, -1), fourier_features(pose), code.expand(count, -1)]
+        sketch, decoded = self.sketch(torch.cat(clues, -1)), []
+        for seen, decoder in zip(features.unbind(1), self.decoders, strict=False):
+            decoded.append(decoder(seen, sketch))
+        return torch.stack(decoded, 1) if len(decoded) > 1 else decoded[0][:, None]  # no copy
 
 
-class _Mover(nn.Module):
+class _Dynamics(nn.Module):
     """Whether a move is blocked; and if so, how far short it stops and where it slides."""
 
     def __init__(self, width: int = 192, depth: int = 3) -> None:
         super().__init__()
-        self.move, self.kitchen = nn.Linear(3 * WAVES + 3, width), nn.Linear(CODE, width)
+        self.move, self.kitchen = nn.Linear(3 * FOURIER + 3, width), nn.Linear(CODE, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)
@@ -80,7 +80,7 @@ class _Mover(nn.Module):
     def forward(self, start: Tensor, target: Tensor, code: Tensor) -> Tensor:
         step = target - start
         length = norm(step)[..., None]
-        clues = [waves(start), waves(target), waves(step), step / (length + 0.005)]
+        clues = [fourier_features(start), fourier_features(target), fourier_features(step), step / (length + 0.005)]
         hidden = self.move(torch.cat(clues, -1)) + self.kitchen(code)
         for block in self.blocks:
             hidden = hidden + block(hidden)
@@ -88,7 +88,7 @@ class _Mover(nn.Module):
         return target + blocked.sigmoid() * (0.5 * length * slide - (2 * short).sigmoid() * step)
 
 
-class _Painter(nn.Module):
+class _Decoder(nn.Module):
     """One camera. For each patch: how much of the old feature to keep, and what to add to it."""
 
     centres: Tensor

@@ -5,24 +5,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from owpa_utils.errors import OwpaError
 from owpa_utils.files import replacing
 from owpa_utils.latent.compression import Compression
 from owpa_utils.latent.device import device
+from owpa_utils.latent.models import FORMAT, PREDICTOR, PROBE, read_record
 from owpa_utils.latent.predictor import Predictor
-from owpa_utils.latent.probe import Probe
+from owpa_utils.latent.patch_probe import PatchProbe
 
-FORMAT = 1
-PREDICTOR, PROBE = "predictor.safetensors", "probe.safetensors"
+# What format 1 calls the networks' parts.
+_STORED = {"encoder": "reader", "dynamics": "mover", "decoders": "painters"}
 
 
 def halved(model: nn.Module) -> dict[str, Tensor]:
     """Its weights in float16, which halves the file. Calibration runs on these."""
-    return {name: value.cpu().half() for name, value in model.state_dict().items()}
+    return _renamed({n: value.cpu().half() for n, value in model.state_dict().items()}, _STORED)
+
+
+def _renamed(tensors: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    parts = {name.partition("."): value for name, value in tensors.items()}
+    return {names.get(head, head) + dot + rest: v for (head, dot, rest), v in parts.items()}
 
 
 def save(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
@@ -33,17 +37,6 @@ def save(path: Path, tensors: dict[str, Tensor], record: dict[str, Any]) -> None
         scratch.chmod(0o644)  # safetensors writes it private
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    try:
-        with safe_open(path, "pt") as file:
-            record = json.loads((file.metadata() or {})["owpa"])
-    except (OSError, SafetensorError, KeyError) as error:
-        raise OwpaError(f"{path} is missing or damaged: `owpa train` writes it") from error
-    if record["format"] > FORMAT:
-        raise OwpaError(f"{path} was written by a later release: upgrade owpa-book")
-    return record
-
-
 def load_predictor(folder: Path) -> tuple[Compression, Predictor]:
     record, tensors = read_record(folder / PREDICTOR), load_file(folder / PREDICTOR)
     compression = Compression(tensors.pop("mean"), tensors.pop("axes")).to(device())
@@ -52,13 +45,16 @@ def load_predictor(folder: Path) -> tuple[Compression, Predictor]:
     return compression, predictor
 
 
-def load_probe(folder: Path) -> Probe:
-    record = read_record(folder / PROBE)
-    probe = Probe(tuple(record["grid"]), record["channels"])
-    freeze(probe, load_file(folder / PROBE))
+def load_probe(folder: Path) -> PatchProbe:
+    record, tensors = read_record(folder / PROBE), load_file(folder / PROBE)
+    parts = [tensors.pop(name) for name in ("mean", "axes") if name in tensors]
+    probe = freeze(PatchProbe(tuple(record["grid"]), record["channels"]), tensors)
+    probe.compression = Compression(*parts).to(device()) if parts else None
     return probe
 
 
-def freeze(model: nn.Module, tensors: dict[str, Any]) -> None:
-    model.load_state_dict({name: torch.as_tensor(value) for name, value in tensors.items()})
-    model.to(device()).eval().requires_grad_(False)
+def freeze[M: nn.Module](model: M, tensors: dict[str, Any], strict: bool = True) -> M:
+    """`model` with the weights that `halved` gave, ready to use."""
+    named = _renamed(tensors, {stored: name for name, stored in _STORED.items()})
+    model.load_state_dict({name: torch.as_tensor(value) for name, value in named.items()}, strict)
+    return model.to(device()).eval().requires_grad_(False)

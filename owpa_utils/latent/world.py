@@ -1,50 +1,67 @@
-"""What a planner needs from a world model, and the book's own one."""
+"""What a planner needs from a world model and from a probe."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from owpa_utils.latent.compression import Compression
-from owpa_utils.latent.device import chunk_size, device, mixed_precision
-from owpa_utils.latent.encoder import Encoder, load_encoder
-from owpa_utils.latent.predictor import Predictor
+from owpa_utils.errors import OwpaError, having
+from owpa_utils.sim.kitchens import Kitchen
+from owpa_utils.sim.task import State
 
-ROLLOUT_CHUNK = 1024  # candidates whose small states are moved together
+lazy import torch
+lazy from torch import Tensor
+
+lazy from owpa_utils.latent.device import device
+
+FRAMES_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """What has been seen, oldest first."""
+    """What has been seen, oldest first.
 
-    features: Tensor  # [time, camera, rows, columns, channels]
-    robot: np.ndarray | None = None  # [time, 14]; given only to a model that `reads_robot_state`
+    `features` is `[time, camera, rows, columns, channels]`. `robot` `[time, 14]` is given only to
+    a model that `reads_robot_state`.
+    """
+
+    features: Tensor
+    robot: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.features) != 5:
+            raise OwpaError(
+                "a context's features are [time, camera, rows, columns, channels], "
+                f"not {list(np.shape(self.features))}"
+            )
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """The part of an imagined rollout that a cost looks at. A model need compute no more."""
+    """The part of an imagined rollout that a cost looks at. A model need compute no more.
 
-    every_step: bool = True  # else the last alone
-    wrist: bool = True  # else the side camera alone
+    Without `every_step` it is the last step alone, and without `wrist` the side camera alone.
+    """
+
+    every_step: bool = True
+    wrist: bool = True
 
     def select(self, features: Tensor) -> Tensor:
         """That part of a whole rollout `[candidate, step, camera, ...]`."""
-        return features[:, (0 if self.every_step else -1) :, : 1 + self.wrist]
+        return features[:, (0 if self.every_step else -1) :, : None if self.wrist else 1]
 
 
 class WorldModel(Protocol):
+    """An encoder and a predictor. `broken_promises` checks one."""
+
     @property
     def frame_size(self) -> tuple[int, int]:
         """Height and width of the frames to render for it."""
 
     @property
-    def reads_robot_state(self) -> bool: ...
+    def reads_robot_state(self) -> bool:
+        """Whether its contexts must hold the robot's own state."""
 
     def encode(self, frames: np.ndarray) -> Tensor:
         """uint8 `[..., camera, height, width, 3]` to `[..., camera, rows, columns, channels]`."""
@@ -55,44 +72,75 @@ class WorldModel(Protocol):
         """
 
 
-class LatentWorld:
-    """A frozen encoder, its compression, and the predictor trained on it. Differentiable."""
+class Probe(Protocol):
+    """Reads a task's state from features. `broken_probe_promises` checks one.
 
-    reads_robot_state = False
+    `things` and `clearances` name what it can read, `cameras` is how many of them `read` needs,
+    and `margin` is the clearance, in metres, below which a reading counts as a contact.
+    """
 
-    def __init__(
-        self, encoder: tuple[str, int | None], compression: Compression, predictor: Predictor
-    ) -> None:
-        self._encoder_name, self.compression, self.predictor = encoder, compression, predictor
-        # A search calls `imagine` many times on one context.
-        self._read = lru_cache(maxsize=1)(self._read_context)
+    things: tuple[str, ...]
+    clearances: tuple[str, ...]
+    cameras: int
+    margin: Any
 
-    @cached_property
-    def encoder(self) -> Encoder:
-        return load_encoder(*self._encoder_name)
+    def read(self, features: Tensor) -> State:
+        """Positions and headings `[...]`, from real or imagined features `[..., camera, ...]`."""
 
-    @property
-    def frame_size(self) -> tuple[int, int]:
-        return self.encoder.frame_size
+    def survey(self, features: Tensor, earlier: Any) -> Callable[[State], Mapping[str, Tensor]]:
+        """From one real frame and its own last answer: a function to any state's clearances."""
 
-    def encode(self, frames: np.ndarray) -> Tensor:
-        return self.compression(self.encoder.encode(frames))
 
-    def imagine(self, context: Context, actions: Tensor, wanted: Wanted) -> Iterator[Tensor]:
-        seen = context.features[-1:, : 1 + wanted.wrist]
-        start, code = self._read(context)
-        for group in actions.to(device(), torch.float32).split(ROLLOUT_CHUNK):
-            # For a few candidates, converting the weights would cost more than it saves.
-            with mixed_precision() if len(group) > 64 else nullcontext():
-                poses = [start.expand(len(group), 3)]
-                for action in group.unbind(1):
-                    poses.append(self.predictor.move(poses[-1], code, action))
-            shown = torch.stack(poses[1 if wanted.every_step else -1 :], 1)
-            for chunk in shown.split(chunk_size(16 * seen.numel() * shown.shape[1])):
-                with mixed_precision():
-                    painted = self.predictor.paint(seen, start, code, chunk.flatten(0, 1))
-                yield painted.unflatten(0, chunk.shape[:2])
+def encode(kitchen: Kitchen, model: Any, joints: Any = None, cameras: int | None = None) -> Tensor:
+    """Render and encode: features `[..., camera, rows, columns, channels]`, now or at the poses
+    `[..., joint]`. `model` is a world model or an encoder.
+    """
+    size = having("the model", model, "frame_size", "encode").frame_size
+    poses = np.asarray(having("the kitchen", kitchen, "sim").sim.joints if joints is None else joints)
+    flat = poses.reshape(-1, poses.shape[-1])
+    chunks = [
+        model.encode(kitchen.frames(flat[at : at + FRAMES_AT_ONCE], size, cameras))
+        for at in range(0, len(flat), FRAMES_AT_ONCE)
+    ]
+    return torch.cat(chunks).reshape(*poses.shape[:-1], *chunks[0].shape[1:])
 
-    def _read_context(self, context: Context) -> tuple[Tensor, Tensor]:
-        with torch.no_grad(), mixed_precision():
-            return self.predictor.read(context.features[-1:])
+
+def observe(kitchen: Kitchen, world: WorldModel, earlier: Context | None = None) -> Context:
+    """What the cameras see now, after the last frame of any `earlier` context."""
+    features = encode(kitchen, world)[None]
+    robot = kitchen.sim.robot_state()[None] if world.reads_robot_state else None
+    if earlier:
+        features = torch.cat([earlier.features[-1:], features])
+        if robot is not None and earlier.robot is not None:
+            robot = np.concatenate([earlier.robot[-1:], robot])
+    return Context(features, robot)
+
+
+def chunks(world: WorldModel, context: Context, actions: Tensor, wanted: Wanted) -> Iterator[Tensor]:
+    """`world.imagine`, refusing features that do not match the candidates."""
+    steps, done = actions.shape[1] if wanted.every_step else 1, 0
+    for chunk in world.imagine(context, actions, wanted):
+        done += len(chunk)
+        if chunk.ndim != 6 or chunk.shape[1] != steps or done > len(actions):
+            raise OwpaError(
+                f"imagine must yield chunks [candidate, {steps}, camera, rows, columns, channels] "
+                f"of {len(actions)} candidates in all, not {list(chunk.shape)}"
+            )
+        yield chunk
+    if done < len(actions):
+        raise OwpaError(f"imagine gave features for {done} of {len(actions)} candidates")
+
+
+def imagine(
+    world: WorldModel, context: Context, actions: Any, every_step: bool = True, wrist: bool = True
+) -> Tensor:
+    """All the features `[candidate, step, camera, ...]` that follow actions `[candidate, step, 3]`."""
+    with torch.no_grad():
+        return torch.cat(list(chunks(world, context, tensor(actions), Wanted(every_step, wrist))))
+
+
+def tensor(values: Any) -> Tensor:
+    """An array as a float32 tensor, on the device that the models use."""
+    # Copied, since PyTorch cannot share an array that is read-only.
+    shared = values if torch.is_tensor(values) else np.array(values)
+    return torch.as_tensor(shared, dtype=torch.float32, device=device())

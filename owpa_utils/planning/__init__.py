@@ -1,1 +1,1 @@
-"""Proposals, costs and planners. Actions are `[candidate, step, 3]` translations in metres."""
+"""Planners, costs, the episode loop and the scorer. Actions are `[candidate, step, size]` metres."""

@@ -1,112 +1,108 @@
-"""Our planner: try a fan of arcs, then follow the cost's gradient from the best of them."""
+"""Our planners: choose where to end, try a fan of arcs to there, and perhaps follow the gradient."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from owpa_utils.errors import positive, whole
+from owpa_utils.planning.paths import arcs, first_stride, to_actions, with_legs
 from owpa_utils.planning.problem import Problem
-from owpa_utils.sim.workspace import MAX_STEP, shorten
 
 
 @dataclass(frozen=True)
-class Descent:
-    """The defaults were chosen on validation kitchens."""
+class Arcs:
+    """A search that needs no gradient. The defaults were chosen on validation kitchens.
+
+    It finds where to end by trying `ends` places in each round, unless it is `told` by the cost's
+    routes. It then tries so many `arcs` to there, beside the last plan. The first step gets more
+    of both. `stride` is the longest move, in metres, that it makes before it looks again.
+    """
 
     horizon: int = 4
-    first_arcs: int = 48  # arcs tried at the first step
-    arcs: int = 6  # and at each later step, beside the last plan
-    starts: int = 2  # how many of the best are refined
-    first_iterations: int = 8
-    iterations: int = 2
-    rate: float = 0.015  # metres that a waypoint moves in one iteration, at first
-    stride: float = 0.11  # the longest move executed before looking again
+    first_arcs: int = 48
+    arcs: int = 6
+    stride: float = 0.11
+    told: bool = True
+    ends: int = 12
+    first_rounds: int = 8
+
+    def __post_init__(self) -> None:
+        least = {"horizon": 3, "first_arcs": 0, "arcs": 0, "ends": 1, "first_rounds": 1}
+        for name, low in least.items():
+            whole(name, getattr(self, name), low)
+        positive("stride", self.stride)
 
     def __call__(self, problem: Problem) -> np.ndarray:
-        fresh = problem.first
-        paths = self._seeds(problem, self.first_arcs if fresh else self.arcs)
-        costs = problem.cost(_actions(paths))
-        best = np.argsort(costs)[: self.starts]
-        iterations = self.first_iterations if fresh else self.iterations
-        plan = _actions(self._refine(problem, paths[best], costs[best], iterations))
-        return first_stride(plan, self.stride, problem.steps_left)
+        paths = self.proposals(problem)
+        path = self.choose(problem, paths, problem.cost(to_actions(paths, problem.space.longest)))
+        return first_stride(to_actions(path, problem.space.longest), self.stride, problem.steps_left)
 
-    def _seeds(self, problem: Problem, count: int) -> np.ndarray:
-        """Waypoints `[N, horizon, 3]`, as offsets from the hand."""
+    def choose(self, problem: Problem, paths: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """The path to follow, given the proposals and their costs."""
+        return paths[costs.argmin()]
+
+    def proposals(self, problem: Problem) -> np.ndarray:
+        """Waypoints `[N, horizon, 3]`: any routes, the last plan, and the fan of arcs."""
         kept = [] if problem.previous is None else [np.cumsum(problem.previous, axis=0)]
-        known = [with_legs(path, self.horizon) for path in (*problem.routes, *kept)]
-        if problem.routes:
-            end = problem.routes[0][-1]
+        kept = [with_legs(path, self.horizon) for path in kept]
+        if self.told and problem.routes:
+            routes = [with_legs(route, self.horizon) for route in problem.routes]
         else:
-            # A goal image does not say where its hand is, so half the effort goes to finding out.
-            count //= 2
-            ends = problem.rng.normal(0, 0.06 if kept else 0.2, (4 * count, 3))
-            ends += kept[0][-1] if kept and len(kept[0]) else 0
-            lines = np.linspace(0, ends, 3, axis=1)[:, 1:]
-            end = ends[problem.cost(_actions(lines)).argmin()]
-            known.append(with_legs(end[None], self.horizon))
-        return np.concatenate([known, arcs(end, count, self.horizon, problem.rng)])
+            found = self.find_end(problem, kept[0] if kept else None)
+            routes = [with_legs(found[-1:], self.horizon), found]
+        count = self.first_arcs if problem.first else self.arcs
+        fan = arcs(np.tile(routes[0][-1], (count, 1)), self.horizon, problem.rng)
+        return np.concatenate([routes + kept, fan])
 
-    def _refine(
-        self, problem: Problem, paths: np.ndarray, costs: np.ndarray, iterations: int
-    ) -> np.ndarray:
+    def find_end(self, problem: Problem, best: np.ndarray | None) -> np.ndarray:
+        """The path that ends best by the goal's part of the cost, of those near the last plan."""
+        rng, size = problem.rng, problem.space.size
+        bend = np.linspace(0, 1, self.horizon + 1)[1:, None] ** 2
+        rounds = self.first_rounds if best is None else 1
+        for number in range(rounds):
+            if best is None or number < rounds / 2:
+                paths = arcs(rng.normal(0, 0.2, (self.ends, size)), self.horizon, rng)
+            else:
+                # Near and far at once, so that no step size need be guessed.
+                spreads = np.geomspace(0.06, 0.005, self.ends)[:, None, None]
+                paths = best + bend * spreads * rng.normal(size=(self.ends, 1, size))
+            paths = paths if best is None else np.concatenate([[best], paths])
+            best = paths[problem.cost(to_actions(paths, problem.space.longest), True).argmin()]
+        return np.asarray(best)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Descent(Arcs):
+    """`Arcs`, and then so many `iterations` down the cost's gradient from the best few `starts`.
+
+    `rate` is how far, in metres, a waypoint moves in the first iteration.
+    """
+
+    starts: int = 2
+    first_iterations: int = 8
+    iterations: int = 2
+    rate: float = 0.015
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, low in {"starts": 1, "first_iterations": 0, "iterations": 0}.items():
+            whole(name, getattr(self, name), low)
+        positive("rate", self.rate)
+
+    def choose(self, problem: Problem, paths: np.ndarray, costs: np.ndarray) -> np.ndarray:
         """The cheapest path met. Each waypoint steps downhill, with momentum, by a set length."""
-        best, least = paths[0], costs[0]
+        iterations = self.first_iterations if problem.first else self.iterations
+        best, least = paths[costs.argmin()], costs.min()
+        paths = paths[np.argsort(costs)[: self.starts]]
         velocity = np.zeros_like(paths)
-        for iteration in range(iterations + 1):
-            if iteration < iterations:
-                costs, gradient = problem.cost_and_gradient(_actions(paths))
-            elif iterations:
-                costs = problem.cost(_actions(paths))
+        for iteration in range(iterations):
+            costs, gradient = problem.cost_and_gradient(to_actions(paths, problem.space.longest))
             if costs.min() < least:
                 best, least = paths[costs.argmin()], costs.min()
-            if iteration < iterations:
-                # A waypoint ends one action and begins the next.
-                slope = -np.diff(gradient, axis=1, append=0)
-                velocity = 0.5 * velocity + slope / (
-                    np.linalg.norm(slope, axis=2, keepdims=True) + 1e-9
-                )
-                paths = paths - self.rate * (1 - iteration / iterations) * velocity
-        return best
-
-
-def arcs(end: np.ndarray, count: int, horizon: int, rng: np.random.Generator) -> np.ndarray:
-    """Paths `[count, horizon, 3]` from the origin to `end`, bulging to every side of the line."""
-    length = np.linalg.norm(end) + 1e-9
-    sideways = np.linalg.svd(end[None])[2][1:]
-    angle = 2 * np.pi * (np.arange(count) + rng.random()) / max(count, 1)
-    size = min(length, 0.32) * rng.uniform(0.3, 1, count)
-    bulge = size[:, None] * np.stack([np.cos(angle), np.sin(angle)], 1) @ sideways
-    # From rounded to square: a square arc goes straight out, across, and straight back in.
-    square = rng.random((count, 1, 1)) ** 0.5
-    share = np.linspace(0, 1, horizon + 1)[1:, None]
-    across = np.clip((share * horizon - square) / (horizon - 2 * square), 0, 1)
-    out = np.sin(np.pi * share).round(9) ** (1 - 0.99 * square)
-    return across * end + out * bulge[:, None]
-
-
-def _actions(paths: np.ndarray) -> np.ndarray:
-    return shorten(np.diff(paths, axis=-2, prepend=0), MAX_STEP)
-
-
-def with_legs(path: np.ndarray, count: int) -> np.ndarray:
-    """The same route in `count` legs: the longest is halved, or the shortest merged."""
-    points = np.concatenate([np.zeros((1, 3)), path if len(path) else np.zeros((1, 3))])
-    while len(points) != count + 1:
-        lengths = np.linalg.norm(np.diff(points, axis=0), axis=1)
-        if len(points) <= count:
-            leg = lengths.argmax()
-            points = np.insert(points, leg + 1, points[leg : leg + 2].mean(axis=0), axis=0)
-        else:
-            points = np.delete(points, lengths[:-1].argmin() + 1, axis=0)
-    return points[1:]
-
-
-def first_stride(plan: np.ndarray, stride: float, steps_left: int) -> np.ndarray:
-    """The plan, beginning with one useful move: short legs are merged, and a long one is cut."""
-    # The stride grows when the steps that are left would not otherwise cover the route.
-    stride = max(stride, np.linalg.norm(plan, axis=1).sum() / max(steps_left - 4, 1))
-    while len(plan) > 1 and np.linalg.norm(plan[0]) < stride / 4:
-        plan = np.concatenate([plan[:2].sum(axis=0, keepdims=True), plan[2:]])
-    first = shorten(plan[:1], stride)
-    rest = plan[:1] - first
-    return np.concatenate([first, rest, plan[1:]]) if rest.any() else plan
+            slope = -np.diff(gradient, axis=1, append=0)  # a waypoint ends one move, begins another
+            slope /= np.linalg.norm(slope, axis=2, keepdims=True) + 1e-9
+            velocity = 0.5 * velocity + slope
+            paths = paths - self.rate * (1 - iteration / iterations) * velocity
+        if iterations:
+            costs = problem.cost(to_actions(paths, problem.space.longest))
+        return paths[costs.argmin()] if costs.min() < least else best

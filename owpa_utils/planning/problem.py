@@ -2,37 +2,59 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+
+from owpa_utils.errors import OwpaError
+from owpa_utils.sim.task import ActionSpace
+
+lazy import torch
 
 
 @dataclass
 class Problem:
-    evaluate: Callable[[Tensor], Tensor]
+    """One step's search. `previous` is what is left of the last plan, or None at a fresh start.
+
+    `routes` come from `Cost.routes`, `first` says that the episode has just begun, and `space`
+    gives an action's `size` and its `longest` length.
+    """
+
+    evaluate: Callable[[Any], Any]
     rng: np.random.Generator
     steps_left: int
-    previous: np.ndarray | None = None  # what is left of the last plan; None at a fresh start
-    routes: list[np.ndarray] = field(default_factory=list)  # from `Cost.routes`
-    first: bool = True  # this is the episode's first step
+    previous: np.ndarray | None = None
+    routes: list[np.ndarray] = field(default_factory=list)
+    first: bool = True
     predictor_steps: int = 0
+    evaluate_goal: Callable[[Any], Any] | None = None
+    space: ActionSpace = field(default_factory=ActionSpace)
 
-    def cost(self, actions: np.ndarray) -> np.ndarray:
-        """Candidates `[N, step, 3]` to their costs `[N]`."""
-        self.predictor_steps += actions.shape[0] * actions.shape[1]
+    def cost(self, actions: np.ndarray, goal_only: bool = False) -> np.ndarray:
+        """Candidates `[N, step, 3]` to their costs `[N]`, or to the goal's part of them."""
+        evaluate = (goal_only and self.evaluate_goal) or self.evaluate
         with torch.no_grad():
-            return self.evaluate(torch.tensor(actions)).cpu().numpy()
+            costs = evaluate(self._spend(actions, 1))
+        if costs.isinf().all():
+            raise OwpaError(f"the cost is infinite for all {len(costs)} candidates")
+        return costs.cpu().numpy()
 
     def cost_and_gradient(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Also the gradient `[N, step, 3]`. The backward pass counts as two more steps."""
-        self.predictor_steps += 3 * actions.shape[0] * actions.shape[1]
         # Not float64, which Apple's GPUs lack.
-        variables = torch.tensor(actions, dtype=torch.float32, requires_grad=True)
+        variables, gradient = self._spend(actions, 3).float().requires_grad_(), None
         with torch.enable_grad():
             costs = self.evaluate(variables)
-            (gradient,) = torch.autograd.grad(costs.sum(), variables)
+            if costs.requires_grad:
+                (gradient,) = torch.autograd.grad(costs.sum(), variables, allow_unused=True)
+        if gradient is None or not gradient.isfinite().all():
+            raise OwpaError("the cost or the world model has no finite gradient: use Arcs or CEM")
         return costs.detach().cpu().numpy(), gradient.numpy().astype(float)
+
+    def _spend(self, actions: np.ndarray, passes: int) -> Any:
+        actions = self.space.checked(actions, "candidate", "step")
+        self.predictor_steps += passes * actions.shape[0] * actions.shape[1]
+        return torch.tensor(actions)
 
 
 Planner = Callable[[Problem], np.ndarray]  # gives actions `[step, 3]`; the first is executed

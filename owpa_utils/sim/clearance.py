@@ -36,7 +36,7 @@ class Clearance:
         return best
 
     def _distance(self, arm: int, fixed: int) -> float:
-        # MuJoCo 3.9 answers exactly zero for about one separated pair in 400, when its search
+        # MuJoCo can answer exactly zero for a separated pair, when its search
         # meets a degenerate simplex. Shifting the geom by some micrometres avoids that simplex.
         position = self._data.geom_xpos[arm]
         original = position.copy()

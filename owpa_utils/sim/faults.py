@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import OwpaError, one_of, whole
 
 FaultKind = Literal["healthy", "stuck", "drift", "guard", "reversed", "half_gain"]
 FAULT_KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
@@ -24,8 +24,10 @@ class Fault:
     axis: int = 1
 
     def __post_init__(self) -> None:
-        if self.kind not in FAULT_KINDS:
-            raise OwpaError(f"unknown fault {self.kind!r}: choose from {', '.join(FAULT_KINDS)}")
+        one_of("fault", self.kind, FAULT_KINDS)
+        whole("axis", self.axis, 0, 2)
+        if np.shape(self.drift) != (3,) or not np.isfinite(self.drift).all():
+            raise OwpaError(f"drift must be three finite numbers in metres, not {self.drift!r}")
 
     def corrupt(self, command: np.ndarray) -> np.ndarray:
         """The translation `[3]` that the faulty robot attempts."""

@@ -1,94 +1,140 @@
 """A kitchen and its task, as a pure function of a seed and a source."""
 
-from dataclasses import dataclass, replace
+import pkgutil
+import threading
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from owpa_utils.errors import OwpaError
-from owpa_utils.sim.furnish import furnish
-from owpa_utils.sim.layout import Layout, draw_layout, draw_overhead
-from owpa_utils.sim.obstacles import MACHINES
-from owpa_utils.sim.seeds import group_of, stream
-from owpa_utils.sim.stepper import Simulator
-from owpa_utils.sim.task import Task, sample_task
+from owpa_utils.errors import OwpaError, one_of, whole
+from owpa_utils.files import sha256
+from owpa_utils.sim.cameras import Size, render
+from owpa_utils.sim.seeds import LARGEST, stream
+from owpa_utils.sim.task import State
+
+lazy from owpa_utils.sim.scene import Scene
+lazy from owpa_utils.sim.stepper import Simulator
 
 BUILTIN = "builtin"
+FRAME_SIZE = (168, 224)  # what the default encoder receives
+# Each is a function of a seed, an archive or None, and a change or None. It gives a `Simulator`
+# and a `Task`. Commands, Gymnasium and the chapters find their tasks here.
+TASKS = {"reach": "owpa_utils.sim.reaching:build"}
 
 
-@dataclass(frozen=True, eq=False)
 class Kitchen:
-    """`sim` is live: it starts at the task's start, and stays where it was last moved."""
+    """A kitchen with the arm in it and a task to do, built when it is first used.
 
-    seed: int
-    sim: Simulator
-    task: Task
-    layout: Layout | None = None  # of a generated kitchen
+    `sim` is live: it starts at the task's start, and stays where it was last moved. `source` is
+    "builtin" or a folder of archives. `shape` replaces the coffee machine, as with "plant".
+    """
+
+    def __init__(
+        self, seed: int, source: str | Path = BUILTIN, shape: str | None = None, task: str = "reach"
+    ) -> None:
+        self.seed, self.shape = whole("a seed", seed, 0, LARGEST), shape
+        self.kind, self.archive, self.source = one_of("task", task, TASKS), None, BUILTIN
+        self.busy = threading.Lock()  # held during an episode
+        if source != BUILTIN:
+            # Absolute, since workers and later cells may have another working folder.
+            self.source = str(Path(str(source)).expanduser().resolve())
+            self.archive = Path(self.source, f"{seed}.zip")
+            if not self.archive.is_file():
+                raise OwpaError(
+                    f"no kitchen {self.archive}: use kitchens={BUILTIN}, or write it with "
+                    f"`owpa export-robocasa --python PATH --seed {seed} --out {source}`"
+                )
+
+    @cached_property
+    def _built(self) -> tuple[Simulator, Any]:
+        sim, task = pkgutil.resolve_name(TASKS[self.kind])(self.seed, self.archive, self.shape)
+        sim.set_joints(task.start_joints)
+        return sim, task
 
     @property
-    def overhead(self) -> str:
-        return self.layout.overhead if self.layout else "unknown"
+    def sim(self) -> Simulator:
+        """The simulator, whose `move`, `snapshot` and `restore` drive the arm."""
+        return self._built[0]
 
     @property
-    def shape(self) -> str:
-        return self.layout.shape if self.layout else "imported"
+    def task(self) -> Any:
+        """The `Task`. For reaching it also has `start`, `via`, `goal` and a free `route`."""
+        return self._built[1]
+
+    @property
+    def scene(self) -> Scene:
+        """The MuJoCo specification that the simulator was compiled from."""
+        return self.sim.scene
 
     def reset(self) -> None:
+        """Put everything back at the task's start."""
         self.sim.set_joints(self.task.start_joints)
 
+    def rng(self, purpose: str, *index: int) -> np.random.Generator:
+        """A random stream of this seed's own, so that one purpose never shifts another."""
+        return stream(self.seed, purpose, *index)
 
-def archive_path(source: str, seed: int) -> Path:
-    path = Path(source).expanduser() / f"{seed}.zip"
-    if not path.is_file():
-        raise OwpaError(
-            f"no kitchen {path}: use kitchens={BUILTIN}, or write it with "
-            f"`owpa export-robocasa --python PATH --seed {seed} --out {source}`"
+    def frames(
+        self, joints: Any = None, size: Size = FRAME_SIZE, cameras: int | None = None
+    ) -> np.ndarray:
+        """uint8 RGB `[..., camera, height, width, 3]`: now, or at the poses `[..., joint]`.
+
+        `size` is height and width. `cameras=1` renders the side camera alone.
+        """
+        poses, names = self._poses(joints), list(self.task.cameras.values())[:cameras]
+        if np.shape(size) != (2,):
+            raise OwpaError(f"a frame's size is its height and width, not {size!r}")
+        height, width = (whole("a frame's side", side, 1, 4096) for side in size)
+        drawn = render(self.sim.model, poses.reshape(-1, poses.shape[-1]), names, (height, width))
+        return drawn.result().reshape(*poses.shape[:-1], len(names), height, width, 3)
+
+    def state(self, joints: Any = None) -> State:
+        """The simulator's truth `[...]`: now, or at the poses `[..., joint]`."""
+        poses, saved, found = self._poses(joints), self.sim.snapshot(), []
+        for pose in poses.reshape(-1, poses.shape[-1]):
+            self.sim.set_joints(pose)
+            found.append(self.task.state(self.sim))
+        self.sim.restore(saved)
+        return found[0].map(
+            lambda *values: np.reshape(values, poses.shape[:-1] + np.shape(values[0])), *found[1:]
         )
-    return path
+
+    def _poses(self, joints: Any) -> np.ndarray:
+        poses, count = np.array(self.sim.joints if joints is None else joints), self.sim.model.nq
+        if poses.shape[-1:] != (count,) or not poses.size or not np.isfinite(poses).all():
+            raise OwpaError(f"poses are finite and of shape [..., {count}], not {poses.shape}")
+        return poses
+
+    @property
+    def key(self) -> Any:
+        """All that decides it, for the store."""
+        content = self.archive and sha256(self.archive)
+        return [self.seed, content, self.shape, self.kind, self._changes()]
+
+    def _changes(self) -> tuple[Any, ...] | None:
+        if "_built" not in vars(self):
+            return None
+        still = np.array_equal(self.sim.joints, self.task.start_joints) and not self.sim.data.time
+        healthy = self.sim.fault.kind == "healthy"
+        return None if still and healthy else (self.sim.fault, self.sim.snapshot())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kitchen, (self.seed, self.source, self.shape, self.kind), self._changes()
+
+    def __setstate__(self, changes: tuple[Any, ...]) -> None:
+        self.sim.fault = changes[0]
+        self.sim.restore(changes[1])
+
+    def __repr__(self) -> str:
+        return f"Kitchen({self.seed})"
 
 
-def load_kitchen(seed: int, source: str = BUILTIN, shape: str | None = None) -> Kitchen:
-    """`source` is "builtin" or a folder of exports. `shape` replaces the coffee machine."""
-    if source != BUILTIN:
-        from owpa_utils.sim.archive import load
-
-        sim = Simulator(load(archive_path(source, seed)))
-        # A real machine can be too wide for the hand to clear it within the paper's 0.50 m.
-        for longest in (0.50, 0.70):
-            if task := sample_task(sim, stream(seed, "task"), 400, longest):
-                return Kitchen(seed, sim, task)
-        raise OwpaError(f"kitchen {seed} in {source} has no contact-free route round its obstacle")
-
-    # Drawn once, so that redrawing an unsolvable layout cannot favour the open kitchens.
-    overhead = draw_overhead(stream(seed, "overhead"))
-    for attempt in range(200):
-        layout = draw_layout(stream(seed, "layout", attempt), group_of(seed), overhead)
-        layout = replace(layout, shape=shape or layout.shape)
-        sim = _build(seed, layout)
-        if task := sample_task(sim, stream(seed, "task", attempt), tries=12):
-            return Kitchen(seed, sim, task, layout)
-    raise OwpaError(f"kitchen {seed} has no solvable layout")
-
-
-def lookalike(kitchen: Kitchen, change: str) -> Kitchen:
-    """The same room and task, with the machine's "shape" swapped for one from training, or its
-    "size" and place each off by about a centimetre.
-    """
-    layout, rng = kitchen.layout, stream(kitchen.seed, "lookalike")
-    if layout is None:
-        raise OwpaError("only a generated kitchen has a machine that can be changed")
-    if change == "shape":
-        others = [shape for shape in MACHINES["training"] if shape != layout.shape]
-        layout = replace(layout, shape=str(rng.choice(others)))
-    else:
-        front, size = np.split(rng.normal(0, 0.01, 5), [2])
-        layout = replace(
-            layout,
-            machine_front=layout.machine_front + front,
-            machine_size=layout.machine_size + size,
-        )
-    return replace(kitchen, sim=_build(kitchen.seed, layout), layout=layout)
-
-
-def _build(seed: int, layout: Layout) -> Simulator:
-    return Simulator(furnish(layout, group_of(seed), stream(seed, "looks")))
+def load_kitchen(
+    seed: int, source: str | Path = BUILTIN, shape: str | None = None, task: str = "reach"
+) -> Kitchen:
+    """A `Kitchen`, built now."""
+    kitchen = Kitchen(seed, source, shape, task)
+    kitchen.reset()
+    return kitchen

@@ -1,6 +1,6 @@
 """The measurements of a generated kitchen that matter to the arm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -61,4 +61,15 @@ def draw_layout(rng: np.random.Generator, group: Group, overhead: Overhead) -> L
         overhead_front=rng.uniform(0.06, 0.22),
         overhead_height=rng.uniform(1.45, 1.56),
         cartons=tuple(cartons),
+    )
+
+
+def mistaken(layout: Layout, about: str, rng: np.random.Generator) -> Layout:
+    """The layout with the machine's "shape" one from training, or its "size" a little off."""
+    if about == "shape":
+        others = [shape for shape in MACHINES["training"] if shape != layout.shape]
+        return replace(layout, shape=str(rng.choice(others)))
+    front, size = np.split(rng.normal(0, 0.01, 5), [2])
+    return replace(
+        layout, machine_front=layout.machine_front + front, machine_size=layout.machine_size + size
     )

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
+
+lazy import mujoco
 
 JOINTS = tuple(f"robot0_joint{i}" for i in range(1, 8))
 HAND_SITE = "gripper0_right_grip_site"
@@ -32,7 +33,7 @@ class Box:
 class Scene:
     """A kitchen with the arm in it.
 
-    The world frame of `spec` is the robot's base frame, its only joints are `JOINTS`, it has no
+    The world frame of `spec` is the robot's base frame, its first joints are `JOINTS`, it has no
     actuators or sensors, and it uses the names above. `obstacle` bounds the obstacle's body.
     """
 

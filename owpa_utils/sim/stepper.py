@@ -11,15 +11,18 @@ import mujoco
 import numpy as np
 from mujoco import rollout
 
-from owpa_utils.errors import OwpaError
+lazy from scipy.spatial.transform import Rotation
+
+from owpa_utils.errors import OwpaError, having
 from owpa_utils.sim.clearance import Clearance
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
 from owpa_utils.sim.panda import FINGER_OPENING, HOME_JOINTS
 from owpa_utils.sim.scene import HAND_SITE, JOINTS, OBSTACLE_BODY, Scene
+from owpa_utils.sim.task import ActionSpace
 from owpa_utils.sim.workspace import shorten, target_of
 
-TIMESTEP = 0.01  # s
-STEPS_PER_TICK = 5
+TIMESTEP, TICK = 0.01, 0.05  # s: of the physics, and between moves of the set-point
+ARM = slice(7)  # its joints come first; a task may add others
 MAX_TICKS = 200
 TOLERANCE = 0.001  # m
 # The set-point stays this near a hand at rest, which limits its pushing force to 48 N. It runs
@@ -44,22 +47,22 @@ class Move:
     hit_kitchen: bool
     guarded: bool  # the joint-limit guard cancelled some of it
     strained: bool  # the arm was at the end of its own reach, as its joint angles show
-    joints: np.ndarray  # [ticks, 7], rad
+    joints: np.ndarray  # [tick, joint]
 
 
 class Simulator:
     """The arm in one kitchen. Every fact is read from the live MuJoCo state."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.obstacle, self._base = scene.obstacle, scene.base
+    def __init__(self, scene: Scene, timestep: float = TIMESTEP) -> None:
+        self.scene, self.obstacle = scene, scene.obstacle
         self.fault: Fault = HEALTHY
-        self.model = model = _with_servos(scene.spec)
+        self.model = model = _with_servos(scene.spec, timestep)
         self.data = mujoco.MjData(model)
         self._limits = np.array([scene.spec.joint(name).range for name in JOINTS])
         self._site = model.site(HAND_SITE).id
-        self._jacobian = np.zeros((6, 7))
+        self._jacobian = np.zeros((6, model.nv))
         self._rollout = rollout.Rollout(nthread=0)
-        self.set_joints(HOME_JOINTS)
+        self.set_joints(np.r_[HOME_JOINTS, model.qpos0[7:]])
         # The servos hold the hand's orientation at that of a fixed site: give it the home one.
         self._upright = np.zeros(4)
         mujoco.mju_mat2Quat(self._upright, self.data.site_xmat[self._site])
@@ -72,8 +75,9 @@ class Simulator:
         obstacle = _subtree(model, model.body(OBSTACLE_BODY).id)[model.geom_bodyid]
         # The shoulder only turns in place, and would hide every other clearance.
         limbs = _subtree(model, model.joint(JOINTS[2]).bodyid[0])[model.geom_bodyid] & arm
+        fixed = solid & (model.body_weldid[model.geom_bodyid] == 0)
         self.clearance, self.kitchen_clearance = (
-            Clearance(model, self.data, np.flatnonzero(limbs & solid), np.flatnonzero(rest & solid))
+            Clearance(model, self.data, np.flatnonzero(limbs & solid), np.flatnonzero(rest & fixed))
             for rest in (obstacle, ~obstacle & ~robot)
         )
 
@@ -94,10 +98,9 @@ class Simulator:
         """RoboJEPA's 14 numbers: the base's position and quaternion (xyzw) in the room, the hand's
         position and the xyz of its quaternion in the base frame, and a finger's opening.
         """
-        w, *xyz = self.data.body("robot0_right_hand").xquat
-        return np.array(
-            [*self._base, *self.hand, *np.copysign(1, w) * np.array(xyz), FINGER_OPENING]
-        )
+        # SciPy's choice between the two signs of a quaternion is the one that RoboJEPA learned.
+        turn = Rotation.from_matrix(self.data.body("robot0_right_hand").xmat.reshape(3, 3))
+        return np.array([*self.scene.base, *self.hand, *turn.as_quat()[:3], FINGER_OPENING])
 
     def snapshot(self) -> np.ndarray:
         """Everything that decides the next move; the controller keeps no state of its own."""
@@ -105,20 +108,25 @@ class Simulator:
 
     def restore(self, snapshot: np.ndarray, warm_start: bool = True) -> None:
         """`warm_start=False` forgets the solver's last answer, as the paper's first copy did."""
+        if np.shape(snapshot) != self.snapshot().shape:
+            raise OwpaError("restore takes what this kitchen's `snapshot` gave")
         mujoco.mj_setState(self.model, self.data, snapshot, _STATE.mjSTATE_INTEGRATION)
         if not warm_start:
             self.data.qacc_warmstart[:] = 0
         self._update()
 
     def set_joints(self, joints: np.ndarray) -> None:
-        """Put the arm at rest at these angles `[7]`, whatever is in the way."""
+        """Put everything at rest at these positions `[joint]`, whatever is in the way."""
+        if np.shape(joints) != (self.model.nq,) or not np.isfinite(joints).all():
+            raise OwpaError(f"a pose is {self.model.nq} finite joint positions, not {joints!r:.60}")
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos[:] = joints
         self._update()
 
     def place(self, hand: np.ndarray) -> bool:
         """Put the arm at rest with its hand at `[3]`, whatever is in the way; False if too far."""
-        self.set_joints(HOME_JOINTS)
+        hand, arm = ActionSpace().checked(hand), self.data.qpos[ARM]
+        self.set_joints(np.r_[HOME_JOINTS, self.data.qpos[7:]])
         orientation, turn = np.zeros(4), np.zeros(3)
         for _ in range(60):
             mujoco.mju_mat2Quat(orientation, self.data.site_xmat[self._site])
@@ -126,28 +134,26 @@ class Simulator:
             turn = self.data.site_xmat[self._site].reshape(3, 3) @ turn
             error = np.concatenate([shorten(hand - self.hand, 0.1), turn])
             slack = self._slack()
-            relax = slack * (slack @ (HOME_JOINTS - self.data.qpos))
+            relax = slack * (slack @ (HOME_JOINTS - arm))
             if np.abs(error).max() < 1e-5 and np.abs(relax).max() < 1e-2:
                 return True
-            step = np.linalg.lstsq(self._jacobian, error, rcond=1e-3)[0] + 0.5 * relax
-            self.data.qpos[:] = np.clip(self.data.qpos + step, *self.model.jnt_range.T)
+            step = np.linalg.lstsq(self._jacobian[:, ARM], error, rcond=1e-3)[0] + 0.5 * relax
+            arm[:] = np.clip(arm + step, *self.model.jnt_range[ARM].T)
             self._update()
         return False
 
     def move(self, command: np.ndarray) -> Move:
         """Translate the hand by `command` `[3]`, until it is within 1 mm or can go no further."""
-        command = np.asarray(command, dtype=float)
-        if command.shape != (3,) or not np.isfinite(command).all():
-            raise OwpaError(f"a command is three finite numbers in metres, not {command.tolist()}")
-        model, data = self.model, self.data
-        hand = self.hand
+        command, model, data = ActionSpace().checked(command), self.model, self.data
+        having("the fault", self.fault, "corrupt")
+        hand, substeps = self.hand, round(TICK / model.opt.timestep)
         target = target_of(hand, self.fault.corrupt(command))
         states = np.empty(
-            (1, STEPS_PER_TICK, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS))
+            (1, substeps, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS))
         )
         states[0, -1] = self._get(_STATE.mjSTATE_FULLPHYSICS)
-        control = np.zeros((1, STEPS_PER_TICK, 6 + 7))
-        counts = np.zeros((MAX_TICKS, STEPS_PER_TICK, model.nsensordata))
+        control = np.zeros((1, substeps, 6 + model.nv))
+        counts = np.zeros((MAX_TICKS, substeps, model.nsensordata))
         joints, guarded, slow, progress = [], False, 0, 0.0
         for tick in range(MAX_TICKS):
             held = self.fault.kind == "guard" and self.joint_margin < GUARD_MARGIN
@@ -157,15 +163,16 @@ class Simulator:
                 math.dist(target, hand), lead, 1e-9
             )
             slack = self._slack()
-            pull = POSTURE_GAINS[0] * (HOME_JOINTS - data.qpos) - POSTURE_GAINS[1] * data.qvel
-            control[0, :, 6:] = slack * (slack @ pull)
+            pull = POSTURE_GAINS[0] * (HOME_JOINTS - data.qpos[ARM])
+            pull -= POSTURE_GAINS[1] * data.qvel[ARM]
+            control[0, :, 6:13] = slack * (slack @ pull)
             self._rollout.rollout(
                 [model],
                 [data],
                 states[:, -1].copy(),
                 control,
                 control_spec=_CONTROL,
-                nstep=STEPS_PER_TICK,
+                nstep=substeps,
                 initial_warmstart=data.qacc_warmstart[None].copy(),
                 state=states,
                 sensordata=counts[tick : tick + 1],
@@ -187,7 +194,7 @@ class Simulator:
         return Move(hand, bool(obstacle), hit_kitchen, guarded, bool(strained.any()), poses)
 
     def clearances(self, joints: np.ndarray) -> np.ndarray:
-        """Clearance to the obstacle and to the kitchen `[N, 2]` at the poses `[N, 7]`."""
+        """Clearance to the obstacle and to the kitchen `[N, 2]` at the poses `[N, joint]`."""
         state, found = self.snapshot(), []
         for pose in joints:
             self.data.qpos[:] = pose
@@ -198,7 +205,7 @@ class Simulator:
 
     def _margin(self, joints: np.ndarray) -> np.ndarray:
         low, high = self._limits.T
-        return np.minimum(joints - low, high - joints).min(axis=-1)
+        return np.minimum(joints[..., ARM] - low, high - joints[..., ARM]).min(axis=-1)
 
     def _get(self, part: int) -> np.ndarray:
         state = np.empty(mujoco.mj_stateSize(self.model, part))
@@ -212,7 +219,7 @@ class Simulator:
     def _slack(self) -> np.ndarray:
         """The unit joint motion `[7]` that leaves the hand's position and orientation alone."""
         mujoco.mj_jacSite(self.model, self.data, self._jacobian[:3], self._jacobian[3:], self._site)
-        return np.linalg.svd(self._jacobian)[2][-1]
+        return np.linalg.svd(self._jacobian[:, ARM])[2][-1]
 
 
 def _subtree(model: mujoco.MjModel, root: int) -> np.ndarray:
@@ -222,12 +229,16 @@ def _subtree(model: mujoco.MjModel, root: int) -> np.ndarray:
     return inside
 
 
-def _with_servos(kitchen: mujoco.MjSpec) -> mujoco.MjModel:
+def _with_servos(kitchen: mujoco.MjSpec, timestep: float) -> mujoco.MjModel:
     spec = kitchen.copy()
-    spec.option.timestep = TIMESTEP
+    spec.option.timestep = timestep
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    # Only the arm moves, and its controller cancels gravity exactly.
-    spec.option.gravity[:] = 0
+    # The arm's controller cancels gravity exactly.
+    if len(spec.joints) == len(JOINTS):
+        spec.option.gravity[:] = 0
+    else:
+        for body in spec.body("robot0_link0").find_all(mujoco.mjtObj.mjOBJ_BODY):
+            body.gravcomp = 1
     # The motors' torque limits are left out on purpose. Once the wrist's saturates, these stiff
     # servos no longer push in the direction asked for, and they twist the arm into the counter.
     # And the elbow stops just short of straight: past that it flips, and cannot come back.

@@ -1,10 +1,11 @@
-"""The limits that the task puts on every command. NumPy only, so that any layer may use it."""
+"""Where commands lead, within the limits that every task puts on them, and random commands."""
 
 import numpy as np
 
 HOME = np.array([0.247, -0.004, 1.296])  # the hand at the home joint angles
 REACH = 0.40  # targets are kept in a ball of this radius around HOME
 MAX_STEP = 0.30
+HORIZON = 5  # steps in one of the paper's candidates
 
 
 def shorten(vectors: np.ndarray, length: float) -> np.ndarray:
@@ -36,3 +37,22 @@ def along(corners: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """Points `[N, 3]` at the given fractions of the length of a polyline `[K, 3]`."""
     length = np.r_[0, np.cumsum(np.linalg.norm(np.diff(corners, axis=0), axis=1))]
     return np.stack([np.interp(fractions * length[-1], length, axis) for axis in corners.T], 1)
+
+
+def propose(
+    rng: np.random.Generator,
+    count: int,
+    horizon: int = HORIZON,
+    mean: np.ndarray | float = 0.0,
+    spread: np.ndarray | float = MAX_STEP,
+) -> np.ndarray:
+    """RoboJEPA's random actions `[count, horizon, 3]`; the defaults give its first round's.
+
+    It is not Gaussian: a radius and two angles are each uniform, which favours vertical moves.
+    The first candidates are the same whatever `count` is.
+    """
+    radius, elevation, azimuth = np.moveaxis(rng.random((count, horizon, 3)), -1, 0)
+    elevation, azimuth = 2 * np.pi * elevation, 2 * np.pi * azimuth
+    level = np.cos(elevation)
+    unit = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], -1)
+    return shorten(mean + spread * radius[..., None] * unit, MAX_STEP)

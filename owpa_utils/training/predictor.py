@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from owpa_utils.latent.device import device
-from owpa_utils.latent.optimise import optimise
+from owpa_utils.training.optimise import optimise
 from owpa_utils.latent.predictor import CODE, Predictor, aim, norm
-from owpa_utils.latent.rollout_set import Experience, disguise
+from owpa_utils.training.data import Transitions, augment
 
-PAIRS, PAINTED, MOVES, PUSHES = 32, 20, 3, 6
+PAIRS, DECODED, MOVES, PUSHES = 32, 20, 3, 6
 
 
 def train_predictor(
-    data: Experience, pushes: Experience, steps: int, checkpoint: Path | None = None
+    data: Transitions, pushes: Transitions, steps: int, checkpoint: Path | None = None
 ) -> Predictor:
     """`pushes` holds more moves, seen by the side camera alone, in the first sets' kitchens."""
     torch.manual_seed(0)
@@ -24,7 +24,7 @@ def train_predictor(
     poses, pushed = (torch.full_like(each.action, torch.nan) for each in (data, pushes))
 
     def misses(
-        source: Experience, table: Tensor, sets: Tensor, code: Tensor, count: int
+        source: Transitions, table: Tensor, sets: Tensor, code: Tensor, count: int
     ) -> tuple[Tensor, Tensor]:
         """Frames `[N, 2 × count]` whose moves test the codes `[N, 2, CODE]`, and the loss."""
         _, ends = source.draw(len(sets), 2 * count, first=1)
@@ -35,7 +35,7 @@ def train_predictor(
             code[:, :, None]
             + 0.3 * code.detach().std() * code.new_empty(*shape[:3], CODE).normal_()
         )
-        reached = model.move(
+        reached = model.step(
             start.nan_to_num().view(shape), code, source.action[sets, ends].view(shape)
         )
         miss = norm(reached.flatten(1, 2) - end.nan_to_num())
@@ -47,7 +47,7 @@ def train_predictor(
         frames = torch.cat([data.before(after), after], 1)
         features = data.frames(sets, frames)
         pose, code = (
-            part.unflatten(0, (PAIRS, 2)) for part in model.read(disguise(features).flatten(0, 1))
+            part.unflatten(0, (PAIRS, 2)) for part in model.encode(augment(features).flatten(0, 1))
         )
         poses[sets, frames] = pose.detach()
 
@@ -62,22 +62,22 @@ def train_predictor(
 
         with torch.no_grad():  # one set a step keeps these poses fresh enough
             turn = round(done * steps) % len(pushed)
-            pushed[turn] = model.reader.locate(pushes.features[turn, :, 0].to(features))
+            pushed[turn] = model.encoder.locate(pushes.features[turn, :, 0].to(features))
         ends, dynamics = misses(data, poses, sets, code, MOVES)
         dynamics = (
             dynamics + misses(pushes, pushed, sets[PAIRS // 2 :], code[PAIRS // 2 :], PUSHES)[1]
         )
 
-        # Half of the frames to paint are any frame of the kitchen, as after many steps.
-        few, seen = sets[:PAINTED], pose[:PAINTED, 0].detach()
-        other = ends[:PAINTED, :1]
-        far = poses[few, other].isfinite().all(-1).cpu() & (torch.rand(PAINTED, 1) < 0.5)
-        wanted = torch.where(far, other, after[:PAINTED])
-        painted = model.paint(
-            features[:PAINTED, 0], seen, code[:PAINTED, 0], poses[few, wanted][:, 0]
+        # Half of the frames to decode are any frame of the kitchen, as after many steps.
+        few, seen = sets[:DECODED], pose[:DECODED, 0].detach()
+        other = ends[:DECODED, :1]
+        far = poses[few, other].isfinite().all(-1).cpu() & (torch.rand(DECODED, 1) < 0.5)
+        wanted = torch.where(far, other, after[:DECODED])
+        decoded = model.decode(
+            features[:DECODED, 0], seen, code[:DECODED, 0], poses[few, wanted][:, 0]
         )
-        painting = (painted - data.frames(few, wanted)[:, 0]).abs().mean(dtype=torch.float32)
-        return {"odometry": odometry, "dynamics": 3 * dynamics, "painting": 5 * painting}
+        decoding = (decoded - data.frames(few, wanted)[:, 0]).abs().mean(dtype=torch.float32)
+        return {"odometry": odometry, "dynamics": 3 * dynamics, "decoding": 5 * decoding}
 
     optimise(
         model.to(device()), losses, steps, checkpoint, memory={"poses": poses, "pushed": pushed}

@@ -12,7 +12,7 @@ from owpa_utils.latent.device import device, fast_dtype
 
 
 @dataclass(frozen=True)
-class Experience:
+class Transitions:
     """All that the predictor may learn from. A set is rollouts that share a first frame."""
 
     features: Tensor  # [set, frame, camera, rows, columns, channels], float16
@@ -68,13 +68,13 @@ def stack(units: Iterable[Mapping[str, np.ndarray]], count: int) -> dict[str, Te
     return {name: value.to(device()) for name, value in stacked.items()} | {"features": features}
 
 
-def gather(units: Iterable[Mapping[str, np.ndarray]], count: int) -> tuple[Experience, Labels]:
+def gather(units: Iterable[Mapping[str, np.ndarray]], count: int) -> tuple[Transitions, Labels]:
     stacked = stack(units, count)
     labels = Labels(*(stacked[field.name] for field in fields(Labels)))
-    return Experience(stacked["features"], stacked["action"]), labels
+    return Transitions(stacked["features"], stacked["action"]), labels
 
 
-def disguise(features: Tensor) -> Tensor:
+def augment(features: Tensor) -> Tensor:
     """Rescale and shift each channel of each image at random, as another texture or light would.
 
     Without it, a network recognises a training kitchen by its looks and recalls its shape.

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from owpa_utils.sim.workspace import shorten
+
+lazy from scipy.optimize import least_squares
 
 Ball = tuple[float, float, float, float]  # centre and radius
 SIDES = np.array([1, -1, -1])  # the hand stays inside the first ball, and outside the others
@@ -14,7 +15,7 @@ _GUESS = ((0.1, 0.0, 0.75, 0.8), (0.1, 0.0, 0.75, 0.3), (-0.1, 0.0, 1.0, 0.25))
 
 
 @dataclass(frozen=True)
-class Reach:
+class Envelope:
     """A joint at its limit confines the hand to a sphere. Three limits matter to this arm: the
     elbow straight, the elbow folded, and the shoulder leaning back.
     """
@@ -22,11 +23,11 @@ class Reach:
     balls: tuple[Ball, ...]
 
     @classmethod
-    def fit(cls, starts: np.ndarray, targets: np.ndarray, ends: np.ndarray) -> Reach:
+    def fit(cls, starts: np.ndarray, targets: np.ndarray, ends: np.ndarray) -> Envelope:
         """From healthy moves `[N, 3]` that touched nothing."""
         short = np.linalg.norm(ends - targets, axis=1) > 0.005
 
-        def made(numbers: np.ndarray) -> Reach:
+        def made(numbers: np.ndarray) -> Envelope:
             return cls(tuple(map(tuple, numbers.reshape(-1, 4).tolist())))
 
         def misses(numbers: np.ndarray) -> np.ndarray:

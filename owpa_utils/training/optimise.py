@@ -52,7 +52,7 @@ def optimise(
         with mixed_precision():
             terms = losses(step / steps)
         torch.stack(list(terms.values())).sum().backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True)
+        nn.utils.clip_grad_norm_(model.parameters(), 5.0)
         for optimiser in optimisers:
             optimiser.step()
         average = {k: average.get(k, v).detach().lerp(v.detach(), 0.02) for k, v in terms.items()}

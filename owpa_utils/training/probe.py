@@ -8,10 +8,10 @@ from torch import Tensor
 
 from owpa_utils.latent.device import device
 from owpa_utils.latent.layers import Grid, patch_centres
-from owpa_utils.latent.optimise import optimise
+from owpa_utils.training.optimise import optimise
 from owpa_utils.latent.predictor import Predictor, norm
-from owpa_utils.latent.probe import Probe, Reading, fuse, side_view
-from owpa_utils.latent.rollout_set import Experience, Labels, disguise
+from owpa_utils.latent.patch_probe import PatchProbe, Reading, fuse, side_view
+from owpa_utils.training.data import Transitions, Labels, augment
 
 SETS, FRAMES, POINTS = 32, 2, 48
 WRIST = (-0.05, 0.0, 0.17)  # from the hand. The arm often hides the fingers, but not this.
@@ -19,19 +19,19 @@ CLIP = (-0.04, 0.12)  # metres: beyond these, a clearance's exact value changes 
 
 
 def train_probe(
-    data: Experience,
+    data: Transitions,
     labels: Labels,
     steps: int,
     checkpoint: Path | None = None,
     find_hand: bool = True,
-) -> Probe:
+) -> PatchProbe:
     """`find_hand` teaches the first camera's first head to look at the hand's pixel."""
     torch.manual_seed(0)
-    probe = Probe(*data.shape, cameras=data.features.shape[2])
+    probe = PatchProbe(*data.shape, cameras=data.features.shape[2])
 
     def losses(_: float) -> dict[str, Tensor]:
         sets, frames = data.draw(SETS, FRAMES)
-        reading = probe(disguise(data.frames(sets, frames)))
+        reading = probe(augment(data.frames(sets, frames)))
         terms = _label_losses(probe, reading, labels, sets, frames)
         if find_hand:
             terms |= _pointing_losses(reading, labels.hand[sets, frames], data.shape[0])
@@ -42,9 +42,9 @@ def train_probe(
 
 
 def adapt_probe(
-    probe: Probe,
+    probe: PatchProbe,
     predictor: Predictor,
-    data: Experience,
+    data: Transitions,
     labels: Labels,
     steps: int,
     checkpoint: Path | None = None,
@@ -56,10 +56,10 @@ def adapt_probe(
         sets, frames = data.draw(SETS, FRAMES)
         features = data.frames(sets, frames)
         with torch.no_grad():
-            pose, code = predictor.read(features[:imagined].flatten(0, 1))
-            painted = predictor.paint(features[:imagined, 0], pose[::2], code[::2], pose[1::2])
-        terms = _label_losses(probe, probe(disguise(features)), labels, sets, frames)
-        reading, index = probe(painted), (sets[:imagined, 0], frames[:imagined, 1])
+            pose, code = predictor.encode(features[:imagined].flatten(0, 1))
+            decoded = predictor.decode(features[:imagined, 0], pose[::2], code[::2], pose[1::2])
+        terms = _label_losses(probe, probe(augment(features)), labels, sets, frames)
+        reading, index = probe(decoded), (sets[:imagined, 0], frames[:imagined, 1])
         terms["imagined"] = 40 * norm(reading.hand - labels.hand[index]).mean()
         return terms | {"imagined contact": 0.3 * _contact_loss(reading, labels.clearance[index])}
 
@@ -67,7 +67,7 @@ def adapt_probe(
 
 
 def _label_losses(
-    probe: Probe, reading: Reading, labels: Labels, sets: Tensor, frames: Tensor
+    probe: PatchProbe, reading: Reading, labels: Labels, sets: Tensor, frames: Tensor
 ) -> dict[str, Tensor]:
     clearance = labels.clearance[sets, frames]
     chosen = torch.randint(labels.points.shape[1], (len(sets), FRAMES + 1, POINTS))
@@ -97,6 +97,6 @@ def _pointing_losses(reading: Reading, hand: Tensor, grid: Grid) -> dict[str, Te
     )
     blob = (-0.5 * offset.square().sum(-1)).softmax(-1).to(device())
     return {
-        "heat": -0.1 * (blob * (reading.heat[..., 0, 0, :] + 1e-8).log()).sum(-1).mean(),
+        "heat": -0.1 * (blob * (reading.heat_map[..., 0, 0, :] + 1e-8).log()).sum(-1).mean(),
         "votes": 30 * (blob * norm(reading.votes - hand[..., None, :])).sum(-1).mean(),
     }

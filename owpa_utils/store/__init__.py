@@ -1,1 +1,0 @@
-"""Stored measurements: each unit is computed once, kept whole, and found again by its key."""
