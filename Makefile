@@ -1,39 +1,34 @@
-# Every target sets up .venv first if it has to.
+# Every target sets up .venv first if it has to: with conda if there is one, or else with venv.
+#   ROUTE=conda or ROUTE=venv   insists on one of them
+#   PYTHON=PATH                 the interpreter for venv (default: python3.15, then python3)
 BIN := .venv/bin
-CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+ROBOSUITE := .venv-peers/robosuite
 
-.PHONY: book test lab peers
+.PHONY: book test lab peers setup
 
-book: .venv/.ready
+book: setup
 	$(BIN)/owpa book
 
-test: .venv/.ready
+test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
-lab: .venv/.ready
+lab: setup
 	$(BIN)/jupyter lab notebooks
 
-# The benchmark's baseline, in a folder of its own. Only its solvers are used.
-peers: .venv/.ready
-	$(BIN)/python -m pip install --quiet --upgrade --target .venv-peers --no-deps \
-		stable-worldmodel==0.1.1 gymnasium farama-notifications cloudpickle loguru
+# The baselines of `owpa bench`, pinned so that its figures can be repeated.
+# stable-worldmodel's solvers run in our process, and need only loguru besides our own packages.
+# robosuite's controller fails on MuJoCo 3.10 and later, and 3.9 has no build for Python 3.15.
+# Its own list of dependencies would bring NumPy 1 and a desktop's libraries.
+peers: setup
+	$(INSTALL) --python $(BIN)/python --target .venv-peers --no-deps stable-worldmodel==0.1.1 loguru
+	$(BIN)/uv venv --quiet --allow-existing --no-project --python 3.14 $(ROBOSUITE)
+	$(INSTALL) --python $(ROBOSUITE) "mujoco==3.9.*" "numba>=0.68.1" opencv-python-headless \
+		pillow scipy termcolor tqdm
+	$(INSTALL) --python $(ROBOSUITE) --no-deps robosuite==1.5.2
 
-$(BIN)/python:
-ifneq ($(CONDA),)
-	$(CONDA) env create --yes --quiet --prefix ./.venv --file environment.yml
-ifeq ($(shell uname),Linux)
-	$(CONDA) install --yes --quiet --prefix ./.venv --override-channels --channel conda-forge \
-		--file .ci/linux-packages.txt
-endif
-else
-	python3 -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-endif
-
-# uv leaves bytecode out unless asked, and where Python may not write it, every start compiles again.
-.venv/.ready: pyproject.toml | $(BIN)/python
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
-	touch $@
+setup:
+	@bash .ci/setup

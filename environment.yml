@@ -1,13 +1,10 @@
-# Python dependencies are listed once, in pyproject.toml. This file adds what pip gives badly.
+# Python packages are listed once, in pyproject.toml, and `make` takes them all from PyPI:
+# conda-forge has no PyTorch for Python 3.15. On Linux, `make` adds .ci/linux-packages.txt.
 name: owpa
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
+  - python=3.15
   - pip
-  - uv
   - actionlint
-  - numpy>=2
-  # The solver takes a CUDA build only where there is a GPU; pip's is several gigabytes everywhere.
-  - pytorch>=2.13

@@ -15,9 +15,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-      - run: make book
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
+      # environment.yml chooses Python 3.15.
+      - run: make book ROUTE=conda
       # A branch, not a Pages artifact: Colab opens the chapters' notebooks from it.
       - name: Push the site to gh-pages
         run: |
