@@ -1,101 +1,101 @@
 """Our stepper beside robosuite's operational-space controller: same kitchen, same moves."""
 
-import logging
+import json
+import os
+import subprocess
+import tempfile
 import time
-import xml.etree.ElementTree as ET
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
-from scipy.spatial.transform import Rotation
 
+from owpa_utils.errors import OwpaError
 from owpa_utils.sim.kitchens import Kitchen, load_kitchen
 from owpa_utils.sim.panda import MOUNT_HEIGHT
-from owpa_utils.sim.stepper import MAX_TICKS, TOLERANCE
+from owpa_utils.sim.stepper import MAX_TICKS, TOLERANCE, Simulator
 
-OSC_RANGE = (0.05, 0.5)  # metres and radians that robosuite reads from an input of 1
+BASELINE = Path(__file__).with_name("robosuite_baseline.py")
+BASELINE_TIMESTEP = 0.002  # s
 
 
-def compare_steppers(seeds: list[int]) -> dict[str, float]:
-    """CPU seconds for the legs of each task's route, counting moves that both finish."""
-    ours, theirs, errors, legs = [], [], [], 0
+def compare_steppers(seeds: list[int], peers: Path) -> dict[str, float]:
+    """CPU time for the legs of each task's route, with our physics step and with robosuite's."""
+    python = peers / "robosuite" / "bin" / "python"
+    if not python.is_file():
+        raise OwpaError(f"robosuite is not in {peers}: `make peers` installs it there")
+    ours, equal, tasks = [], [], []
     for seed in seeds:
         kitchen = load_kitchen(seed)
-        env = _robosuite_env(kitchen)
-        _osc_move(env, kitchen.task.start)  # lets numba compile before the clock starts
-        for corner in kitchen.task.route[1:]:
-            start = time.process_time()
-            reached = kitchen.sim.move(corner - kitchen.sim.hand).hand
-            middle = time.process_time()
-            error = [np.linalg.norm(end - corner) for end in (reached, _osc_move(env, corner))]
-            legs += 1
-            # A move that robosuite never finishes runs to its cap, which would flatter us.
-            if max(error) < TOLERANCE:
-                ours.append(middle - start)
-                theirs.append(time.process_time() - middle)
-                errors.append(error[0])
-        env.close()
+        tasks.append(_described(kitchen))
+        ours += drive(kitchen.sim, kitchen)
+        equal += drive(Simulator(kitchen.scene, timestep=BASELINE_TIMESTEP), kitchen)
+    seconds, errors = np.array([ours, equal, _baseline(python, tasks)]).transpose(2, 0, 1)
+    # A move that robosuite never finishes runs to its cap, which would flatter us.
+    finished = (errors < TOLERANCE).all(axis=0)
+    if not finished.any():
+        raise OwpaError("no move was finished by both controllers: choose other seeds")
+    ours_ms, equal_ms, theirs_ms = (1000 * seconds[:, finished].mean(axis=1)).tolist()
     return {
-        "step_speedup": sum(theirs) / sum(ours),
-        "step_ms": 1000 * float(np.mean(ours)),
-        "step_robosuite_ms": 1000 * float(np.mean(theirs)),
-        "step_error_mm": 1000 * float(np.max(errors)),
-        "step_moves": len(ours),
-        "step_moves_tried": legs,
+        "step_speedup": theirs_ms / ours_ms,
+        "step_speedup_equal_steps": theirs_ms / equal_ms,
+        "step_ms": ours_ms,
+        "step_equal_steps_ms": equal_ms,
+        "step_robosuite_ms": theirs_ms,
+        "step_error_mm": 1000 * float(errors[:2, finished].max()),
+        "step_moves": int(finished.sum()),
+        "step_moves_tried": len(finished),
     }
 
 
-def _osc_move(env: Any, target: np.ndarray) -> np.ndarray:
-    """Upstream's loop without its 2 cm cap, which would halve the baseline's speed."""
-    data, site = env.sim.data, env.robots[0].eef_site_id["right"]
-    for _ in range(MAX_TICKS):
-        turn = Rotation.from_matrix(env.upright @ data.site_xmat[site].reshape(3, 3).T).as_rotvec()
-        error = target - data.site_xpos[site]
-        env.step(np.clip([*error / OSC_RANGE[0], *turn / OSC_RANGE[1], -1], -1, 1))
-        if np.linalg.norm(target - data.site_xpos[site]) < TOLERANCE:
-            break
-    return data.site_xpos[site].copy()
+def drive(sim: Simulator, kitchen: Kitchen) -> list[tuple[float, float]]:
+    """CPU seconds, and metres left to go, for each leg of the task's route."""
+    sim.set_joints(kitchen.task.start_joints)
+    legs = []
+    for corner in kitchen.task.route[1:]:
+        start = time.process_time()
+        reached = sim.move(corner - sim.hand).hand
+        legs.append((time.process_time() - start, float(np.linalg.norm(reached - corner))))
+    return legs
 
 
-def _robosuite_env(kitchen: Kitchen) -> Any:
-    logging.disable(logging.WARNING)  # robosuite warns on import about parts we do not use
-    from robosuite.environments.manipulation.manipulation_env import ManipulationEnv
-    from robosuite.models.arenas import EmptyArena
-    from robosuite.models.tasks import ManipulationTask
-
-    model, data = kitchen.sim.model, kitchen.sim.data
-    arena = EmptyArena()
-    for geom in np.r_[kitchen.sim.clearance.fixed, kitchen.sim.kitchen_clearance.fixed]:
+def _described(kitchen: Kitchen) -> dict[str, Any]:
+    """The task, and the kitchen's solids as the attributes of MJCF geoms."""
+    sim, geoms = kitchen.sim, []
+    for geom in np.r_[sim.clearance.fixed, sim.kitchen_clearance.fixed]:
         quaternion = np.zeros(4)
-        mujoco.mju_mat2Quat(quaternion, data.geom_xmat[geom])
-        numbers = {"pos": data.geom_xpos[geom], "quat": quaternion, "size": model.geom_size[geom]}
-        ET.SubElement(
-            arena.worldbody,
-            "geom",
-            {key: " ".join(map(str, value)) for key, value in numbers.items()},
-            name=f"kitchen{geom}",
-            type=mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower(),
+        mujoco.mju_mat2Quat(quaternion, sim.data.geom_xmat[geom])
+        place, size = sim.data.geom_xpos[geom], sim.model.geom_size[geom]
+        numbers = {"pos": place, "quat": quaternion, "size": size}
+        kind = mujoco.mjtGeom(sim.model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
+        geoms.append(
+            {"name": f"kitchen{geom}", "type": kind}
+            | {key: " ".join(map(str, value)) for key, value in numbers.items()}
         )
+    return {
+        "geoms": geoms,
+        "base": [0, 0, MOUNT_HEIGHT],
+        "joints": kitchen.task.start_joints.tolist(),
+        "route": np.asarray(kitchen.task.route).tolist(),
+        "timestep": BASELINE_TIMESTEP,
+        "tolerance": TOLERANCE,
+        "max_ticks": MAX_TICKS,
+    }
 
-    class Reach(ManipulationEnv):
-        def _load_model(self) -> None:
-            super()._load_model()
-            self.robots[0].robot_model.set_base_xpos([0, 0, MOUNT_HEIGHT])
-            self.robots[0].init_qpos = kitchen.task.start_joints
-            self.model = ManipulationTask(arena, [self.robots[0].robot_model], [])
 
-        def reward(self, action: Any) -> float:
-            return 0.0
-
-    env = Reach(
-        robots="Panda",
-        base_types="NullMount",
-        initialization_noise=None,
-        has_offscreen_renderer=False,
-        use_camera_obs=False,
-        ignore_done=True,
-    )
-    env.reset()
-    logging.disable(logging.NOTSET)
-    env.upright = env.sim.data.site_xmat[env.robots[0].eef_site_id["right"]].reshape(3, 3).copy()
-    return env
+def _baseline(python: Path, tasks: list[dict[str, Any]]) -> list[list[float]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        legs = Path(scratch, "legs.json")  # a file, because robosuite prints
+        done = subprocess.run(
+            [python.absolute(), "-I", BASELINE, legs],  # -I: none of our packages on its path
+            input=json.dumps(tasks),
+            capture_output=True,
+            text=True,
+            cwd=scratch,
+            env=os.environ | {"MUJOCO_GL": "disable"},
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+            raise OwpaError(f"the robosuite baseline failed ({cause}): run `make peers` again")
+        return json.loads(legs.read_bytes())
