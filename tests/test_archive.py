@@ -9,7 +9,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim import archive, robocasa_export
@@ -58,8 +58,9 @@ def small_scene():
             <body name="obstacle" pos="0.4 0 1"><geom type="mesh" mesh="shape"/></body>
           </worldbody>
         </mujoco>""")
-    png = io.BytesIO()
-    Image.new("RGB", (4, 4), (200, 30, 10)).save(png, "PNG")
+    png, tags = io.BytesIO(), PngImagePlugin.PngInfo()
+    tags.add(b"sRGB", b"\0")
+    Image.new("RGB", (4, 4), (200, 30, 10)).save(png, "PNG", pnginfo=tags)
     spec.assets = {"shape.obj": TETRAHEDRON, "paint.png": png.getvalue()}
     return Scene(spec, Box(np.array([0.3, -0.1, 0.9]), np.array([0.5, 0.1, 1.2])))
 
@@ -99,6 +100,26 @@ def test_a_scene_survives_the_round_trip(kitchen):
         np.testing.assert_allclose(getattr(new, field), getattr(old, field), atol=1e-6)
     np.testing.assert_array_equal(after.obstacle.low, before.obstacle.low)
     np.testing.assert_array_equal(after.obstacle.high, before.obstacle.high)
+
+
+@pytest.mark.parametrize("earlier", [b"", b' colorspace="sRGB"'])
+def test_textures_are_linear_in_new_and_earlier_exports(kitchen, earlier):
+    assert small_scene().spec.compile().tex_colorspace[0] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB
+    xml = read(kitchen)["scene.xml"]
+    assert b' colorspace="linear"' in xml
+    change(kitchen, {"scene.xml": xml.replace(b' colorspace="linear"', earlier)})
+    model = archive.load(kitchen).spec.compile()
+    assert model.tex_colorspace[0] == mujoco.mjtColorSpace.mjCOLORSPACE_LINEAR
+
+
+@pytest.mark.parametrize(
+    ("turns", "z", "w"),
+    [(0, 0, 1), (1, 0.7071, 0.7071), (2, 1, 0), (3, -0.7071, 0.7071), (-2, 1, 0)],
+)
+def test_the_base_has_the_quaternion_that_robosuite_gives_it(kitchen, turns, z, w):
+    pose = json.loads(read(kitchen)["meta.json"]) | {"base_x_y_yaw": [1, 2, turns * np.pi / 2]}
+    change(kitchen, {"meta.json": json.dumps(pose)})
+    assert archive.load(kitchen).base == pytest.approx((1, 2, 0, 0, 0, z, w), abs=1e-4)
 
 
 def test_equal_scenes_give_equal_bytes(kitchen):
@@ -141,8 +162,8 @@ def test_a_flipped_byte_is_refused_or_harmless(kitchen):
             assert "\n" not in str(error)
 
 
-def meta(low, high):
-    return json.dumps({"format": 1, "obstacle": {"low": low, "high": high}})
+def meta(low, high, **more):
+    return json.dumps({"format": 1, "obstacle": {"low": low, "high": high}, **more})
 
 
 @pytest.mark.parametrize(
@@ -156,6 +177,7 @@ def meta(low, high):
         ("meta.json", '{"format": 2}', "format 2"),
         ("meta.json", '{"format": 1}', "box is missing"),
         ("meta.json", meta([0, 0], [1, 1]), "finite box"),
+        ("meta.json", meta([0] * 3, [1] * 3, base_x_y_yaw=[0, 0, np.inf]), "pose is not finite"),
         ("meta.json", meta([0, 0, 2], [1, 1, 1]), "finite box"),
         ("meta.json", meta([0, 0, 0], [1, 1, float("nan")]), "finite box"),
         ("../up.png", "", "not allowed"),

@@ -5,6 +5,7 @@ meshes and textures that it names, and `meta.json` (format version, obstacle box
 """
 
 import json
+import math
 import re
 import struct
 import xml.etree.ElementTree as ET
@@ -18,6 +19,7 @@ import numpy as np
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.robocasa_export import (
+    COLOUR_SPACE,
     FORMAT,
     META_MEMBER,
     XML_MEMBER,
@@ -95,7 +97,11 @@ def _read_base(meta: Any) -> tuple[float, ...]:
         x, y, yaw = map(float, meta.get("base_x_y_yaw", (0, 0, 0)))
     except TypeError as error:
         raise ValueError("its base pose is malformed") from error
-    return (x, y, 0.0, 0.0, 0.0, float(np.sin(yaw / 2)), float(np.cos(yaw / 2)))
+    if not math.isfinite(x + y + yaw):
+        raise ValueError("its base pose is not finite")
+    # RoboJEPA reads the quaternion that robosuite gave the base, and that never has a negative w.
+    half = (math.pi - (math.pi - yaw) % math.tau) / 2
+    return (x, y, 0.0, 0.0, 0.0, math.sin(half), math.cos(half))
 
 
 def _read_obstacle(meta: Any) -> Box:
@@ -126,6 +132,7 @@ def _checked_xml(content: bytes, assets: dict[str, bytes]) -> str:
                 raise ValueError(f"its XML refers outside the archive with {key}={value!r}")
         if element.tag == "texture":
             texels += _texels(element, assets)
+            element.set("colorspace", COLOUR_SPACE)  # Earlier exports leave it to the PNG's tag.
         if element.tag == "size":
             element.clear()  # An archive does not get to choose how much memory is reserved.
     if texels > MAX_TEXELS:

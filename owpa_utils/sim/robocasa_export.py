@@ -29,6 +29,8 @@ import numpy as np
 FORMAT = 1
 XML_MEMBER, META_MEMBER = "scene.xml", "meta.json"
 WRITTEN, UNUSABLE, FATAL = "written: ", "unusable: ", "cannot export: "
+# RoboCasa's MuJoCo draws a texture's bytes as they are. Later ones darken a PNG tagged as sRGB.
+COLOUR_SPACE = "linear"
 
 ARM_JOINTS = tuple(f"robot0_joint{i}" for i in range(1, 8))
 HAND_SITE = "gripper0_right_grip_site"
@@ -69,6 +71,8 @@ def pack(path: Path, root: ET.Element, read: Callable[[str, str], bytes], meta: 
                 name = hashlib.sha256(content).hexdigest()[:24] + Path(file).suffix.lower()
                 members[name] = content
                 element.set(key, name)
+    for texture in root.iterfind("asset/texture"):
+        texture.set("colorspace", COLOUR_SPACE)
     for compiler in root.iter("compiler"):
         for key in ("assetdir", "meshdir", "texturedir"):
             compiler.attrib.pop(key, None)
