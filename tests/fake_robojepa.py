@@ -1,5 +1,6 @@
 """A stand-in with the interface of RoboJEPA's `world_model` module, and a toy model behind it."""
 
+import os
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ class WorldModelState:
     states: torch.Tensor
     view_map: torch.Tensor
     embodiment_ids: torch.Tensor
+    position: int = 0  # of the newest frame in its clip
 
     @classmethod
     def from_features(cls, features, actions=None, states=None, view_map=None, embodiment_ids=None):
@@ -22,16 +24,13 @@ class WorldModelState:
     def to(self, device):
         return self
 
-    def repeat(self, times):
-        return WorldModelState(*(t.repeat_interleave(times, 0) for t in vars(self).values()))
-
 
 class WorldModel:
     cache_error = 0.0
 
     def __init__(self):
         self.transition_model = SimpleNamespace(state_dict=lambda: {"a": 0, "b": 0})
-        self.actions = []
+        self.actions, self.positions, self.states = [], [], []
 
     @classmethod
     def load_pretrained(
@@ -39,6 +38,8 @@ class WorldModel:
     ):
         assert not load_decoder
         assert weights_filename == "cooldown.pth.tar"
+        if clone := os.environ.get("VJEPA2_HUB_REPO"):
+            torch.hub.load(clone, "vjepa2_1_vit_gigantic_384", source="local")
         return cls()
 
     def encode(self, frames, size=(256, 256), device="cuda", dtype=None):
@@ -48,9 +49,12 @@ class WorldModel:
     def step(self, action, state, use_cache=False, device="cuda"):
         assert action.shape[:2] == (len(state.features), 1)
         assert action.shape[2] in (7, 14)
-        assert state.view_map[0].tolist() == [0, 2]
-        assert state.embodiment_ids[0].tolist() == [3]
+        assert state.view_map.tolist() == [[0, 2]] * len(action)
+        assert state.embodiment_ids.tolist() == [[3]] * len(action)
         self.actions.append(action)
+        self.positions.append(state.position)
+        self.states.append(state.states[:, -1, :14].clone())
+        state = replace(state, position=state.position + 1)
         change = F.pad(action[..., :3], (7, 4)) if action.shape[2] == 7 else action
         out = (
             state.features[:, -1:]

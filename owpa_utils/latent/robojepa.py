@@ -4,8 +4,9 @@ Its calls follow upstream's `app/robo_jepa/world_model.py` at commit 0170dc2. It
 run on released weights: `owpa doctor --predictor FOLDER` tests it on yours.
 """
 
+import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +24,9 @@ from owpa_utils.latent.world import Context, Wanted
 VIEWS = (0, 2)  # its ids for the left and wrist cameras
 EMBODIMENT = 3  # franka_omron_state_delta
 ENCODER_FILE = "encoder.pth.tar"
+CLIP = 16  # frames in the clips that it was trained on
+STATE = 14  # numbers in the robot's state, which upstream pads
+AGREE = 0.02  # mean absolute difference between features that are equal but for rounding
 
 
 def predictor_file(folder: Path) -> Path:
@@ -57,12 +61,34 @@ class RoboJepa:
 
     @cached_property
     def model(self) -> Any:
-        return upstream().WorldModel.load_pretrained(
-            str(self.folder),
-            load_decoder=False,
-            device=str(device()),
-            weights_filename=predictor_file(self.folder).name,
-        )
+        load, weights = upstream().WorldModel.load_pretrained, predictor_file(self.folder).name
+        try:
+            return load(
+                str(self.folder), load_decoder=False, device=str(device()), weights_filename=weights
+            )
+        except Exception as error:  # Neither upstream nor torch.hub has one type for these.
+            reason = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            frames = traceback.walk_tb(error.__traceback__)
+            if any(frame.f_globals.get("__name__") == "torch.hub" for frame, _ in frames):
+                raise OwpaError(
+                    f"RoboJEPA cannot load its encoder's code through torch.hub ({reason}): set "
+                    "VJEPA2_HUB_REPO to a clone of facebookresearch/vjepa2 that has V-JEPA 2.1"
+                ) from error
+            raise OwpaError(f"RoboJEPA cannot load {self.folder} ({reason})") from error
+
+    def promises(self, context: Context, actions: Tensor) -> dict[str, bool]:
+        """What this model must do beyond the contract of all world models, and whether it does."""
+        other = replace(self, cached=not self.cached)
+        vars(other)["model"] = self.model  # a second copy would not fit the GPU
+        one, two = (torch.cat(list(m.imagine(context, actions, Wanted()))) for m in (self, other))
+        missing = self.missing_keys()
+        lacks = f" (it lacks {', '.join(missing[:3])})" if missing else ""
+        return {
+            "cached and uncached rollouts agree": bool(
+                (one.float() - two.float()).abs().mean() < AGREE
+            ),
+            f"the checkpoint has every weight{lacks}": not missing,
+        }
 
     def missing_keys(self) -> list[str]:
         """Weights that the checkpoint lacks. Upstream leaves them random without a word."""
@@ -92,25 +118,42 @@ class RoboJepa:
     @torch.no_grad()
     def _roll_out(self, features: Tensor, robot: Tensor, actions: Tensor) -> Tensor:
         count = len(actions)
-        state = upstream().WorldModelState.from_features(
-            features[None, :1],
-            states=robot[None, :1],
-            view_map=torch.tensor([VIEWS]),
-            embodiment_ids=torch.tensor([[EMBODIMENT]]),
-        )
-        state = state.to(device()).repeat(count)
-        if len(features) == 2:
-            # Step through the older frame, then put what was seen in place of what was predicted.
-            _, state = self._step((robot[1] - robot[0]).expand(count, -1), state)
-            state.features[:, -1] = features[1]
-            state.states[:, -1, : robot.shape[1]] = robot[1]
-        steps = []
+        # The latest two moments, seen or imagined: each is features and the robot's state.
+        recent = [
+            (frame.expand(count, *frame.shape), pose.expand(count, -1))
+            for frame, pose in zip(features, robot, strict=True)
+        ]
+        state, frames, steps = self._start(recent), len(recent), []
         for action in actions.unbind(1):
             for _ in range(self.repeat):
+                # Its positions in time are absolute, and upstream's cache counts on past those
+                # that were trained. So a full clip's last two frames begin a new one.
+                if frames == CLIP:
+                    del state  # two caches would not fit the GPU
+                    state, frames = self._start(recent), len(recent)
                 # Seven wide: the translation, no rotation, and no change of the gripper.
                 predicted, state = self._step(F.pad(action / self.repeat, (0, 4)), state)
-            steps.append(predicted[:, -1].to(device()))
+                recent = [recent[-1], (predicted[:, -1].to(device()), state.states[:, -1, :STATE])]
+                frames += 1
+            steps.append(recent[-1][0])
         return torch.stack(steps, 1)
+
+    def _start(self, moments: list[tuple[Tensor, Tensor]]) -> Any:
+        """Upstream's state after one or two moments, built as its own planner builds it."""
+        (older, before), (newer, after) = moments[0], moments[-1]
+        state = upstream().WorldModelState.from_features(
+            older[:, None].float().contiguous(),
+            states=before[:, None].contiguous(),
+            view_map=torch.tensor([VIEWS] * len(older)),
+            embodiment_ids=torch.full((len(older), 1), EMBODIMENT),
+        )
+        state = state.to(device())
+        if len(moments) == 2:
+            # Step through the older frame, then put the newer in place of what was predicted.
+            _, state = self._step(after - before, state)
+            state.features[:, -1] = newer
+            state.states[:, -1, :STATE] = after
+        return state
 
     def _step(self, action: Tensor, state: Any) -> tuple[Tensor, Any]:
         with torch.autocast("cuda", torch.float16, enabled=device().type == "cuda"):
