@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -21,7 +23,7 @@ TEXT = '{"answer":{"kind":"refusal","reason":"ambiguous"}}'
 def message(text, stop="end_turn"):
     content = [
         {"type": "thinking", "thinking": "…", "signature": "s"},
-        {"type": "text", "text": text},
+        *[{"type": "text", "text": text}] * bool(text),
     ]
     usage = {"input_tokens": 1, "output_tokens": 1}
     return 200, {
@@ -76,10 +78,24 @@ def test_claude_is_sent_the_schema_and_survives_a_rate_limit(service):
 
 
 @pytest.mark.parametrize(
+    ("text", "stop"), [("I cannot", "refusal"), ('{"answer":', "max_tokens"), ("", "max_tokens")]
+)
+def test_a_declined_or_cut_off_reply_spoils_only_its_own_answer(service, text, stop):
+    service.replies = [message(text, stop), message(TEXT)]
+    assert list(ClaudeWriter().write([REQUEST, REQUEST])) == [text, TEXT]
+    assert read_answer(text) is None
+
+
+def test_claude_has_room_to_think_whatever_the_model(service):
+    service.replies = [message(TEXT)]
+    # By default the SDK refuses more than 8,192 tokens for this one.
+    assert list(ClaudeWriter("claude-opus-4@20250514").write([REQUEST])) == [TEXT]
+    assert service.received[0]["max_tokens"] >= 16_000
+
+
+@pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (message("I cannot", "refusal"), "declined"),
-        (message('{"answer":', "max_tokens"), "ran out of tokens"),
         (failure(429, "rate_limit_error"), "rate limit"),
         (failure(401, "authentication_error"), "rejected the key"),
         (failure(400, "invalid_request_error"), "invalid_request_error"),
@@ -99,6 +115,15 @@ def test_paid_answers_are_kept_when_a_later_one_fails(service, tmp_path):
         ask(Store(tmp_path), writer, requests)
     assert ask(Store(tmp_path), writer, requests) == [TEXT, TEXT]
     assert len(service.received) == 3
+
+
+def test_a_missing_sdk_is_named():
+    code = (
+        "import sys; sys.modules['anthropic'] = None\n"
+        "from owpa_utils.declared.claude_writer import ClaudeWriter; ClaudeWriter()"
+    )
+    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "OwpaError: the claude writer needs the SDK" in failed.stderr
 
 
 def test_no_key_is_an_error_before_any_request():
