@@ -1,1 +1,1 @@
-"""Runs chapters with papermill, and builds the book and student copies from them."""
+"""Runs chapters, and builds the book and student copies from them."""

@@ -11,10 +11,11 @@ def chapters(folder: Path = NOTEBOOKS) -> dict[str, Path]:
 
 
 def find_chapter(name: str) -> Path:
-    """A chapter by its name or file name, or the path of an edited copy."""
-    if name.endswith(".ipynb") and Path(name).is_file():
-        return Path(name)
+    """A chapter by its name, number or file name, or the path of an edited copy."""
+    if name.lower().endswith(".ipynb") and Path(name).expanduser().is_file():
+        return Path(name).expanduser()
     for short, path in chapters().items():
-        if name.strip().lower() in (short, path.stem, path.name):
+        number = path.name[:2]
+        if name.strip().lower() in (short, number, str(int(number)), path.stem, path.name):
             return path
     raise OwpaError(f"unknown chapter {name!r}: choose from {', '.join(chapters())}")

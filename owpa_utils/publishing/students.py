@@ -3,10 +3,10 @@
 import ast
 from pathlib import Path
 
-import nbformat
+lazy import nbformat
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.files import replacing
+from owpa_utils.files import delivering
 from owpa_utils.publishing.chapters import chapters
 
 
@@ -23,13 +23,13 @@ def copy_notebooks(out: Path, student: bool) -> list[Path]:
     targets = {source: out / source.name for source in chapters().values()}
     if taken := [target for target in targets.values() if target.exists()]:
         raise OwpaError(f"{taken[0]} exists and may hold your edits: choose another folder")
-    for source, target in targets.items():
-        notebook = nbformat.read(source, 4)
-        for cell in notebook.cells:
-            if student and "solution" in cell.metadata.get("tags", ()):
-                code = cell.cell_type == "code"
-                cell.source = blanked(cell.source) if code else "*Your answer here.*"
-                cell.metadata = nbformat.from_dict({})
-        with replacing(target) as scratch:
-            nbformat.write(notebook, scratch)
+    with delivering(out) as draft:
+        for source in targets:
+            notebook = nbformat.read(source, 4)
+            for cell in notebook.cells:
+                if student and "solution" in cell.metadata.get("tags", ()):
+                    code = cell.cell_type == "code"
+                    cell.source = blanked(cell.source) if code else "*Your answer here.*"
+                    cell.metadata = nbformat.from_dict({})
+            nbformat.write(notebook, draft / source.name)
     return list(targets.values())
