@@ -9,7 +9,7 @@ exclude_patterns: [_build, ".*", "**.ipynb_checkpoints"]
 repository:
   url: ""
 
-# `owpa book` executes the chapters with papermill, and fails if one does.
+# `owpa book` executes the chapters itself, and fails if one does.
 execute:
   execute_notebooks: "off"
 bibtex_bibfiles: [book/references.bib]

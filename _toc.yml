@@ -27,7 +27,9 @@ parts:
     chapters:
       - file: book/install
       - file: book/running
+      - file: book/results
       - file: book/python
+      - file: book/api
       - file: book/models
       - file: book/paper-stack
       - file: book/performance
