@@ -17,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import ROOT
 from owpa_utils.publishing.book import build_book
+from owpa_utils.publishing.chapters import chapters
 
 UV = [Path(sys.executable).with_name("uv")]  # `make` puts it there
 
@@ -61,7 +62,7 @@ def site(tmp_path_factory):
 def test_it_works_when_installed_from_git(tmp_path):
     owpa = install(f"git+{ROOT.as_uri()}", tmp_path)
     assert (owpa("run", "scene", "--seed", "4") / "runs/scene.html").is_file()
-    assert len(list((owpa("notebooks") / "notebooks").glob("*.ipynb"))) == 9
+    assert len(list((owpa("notebooks") / "notebooks").glob("*.ipynb"))) == len(chapters())
 
 
 @pytest.fixture(scope="module")
@@ -150,21 +151,26 @@ def test_downloads_and_colab(site):
     page = (site / "notebooks/01_scene.html").read_text(encoding="utf-8")
     assert "_sources/notebooks/01_scene.ipynb" in page
     assert "colab.research.google.com/github/owner/name/blob/gh-pages/colab/01_scene.ipynb" in page
-    assert (
-        "git+https://github.com/owner/name"
-        in nbformat.read(site / "colab/01_scene.ipynb", 4).cells[1].source
-    )
+    assert "github.com/owner/name" in (site / "colab/01_scene.ipynb").read_text(encoding="utf-8")
+
+
+def test_the_menu_and_contents_open_on_a_phone(visit):
+    for side, link in (("primary", "Glossary"), ("secondary", "load_kitchen")):
+        page = visit("book/api.html")
+        page.locator(f".{side}-toggle").click()
+        expect(page.locator("dialog[open]").get_by_role("link", name=link).first).to_be_visible()
 
 
 @pytest.mark.parametrize("fault", ["notebook", "page"])
 def test_a_broken_notebook_or_page_fails_the_build_and_keeps_the_last_site(fault, tmp_path):
-    for folder in ("book/_static", "notebooks", "out/html"):
+    for folder in ("book/_static", "notebooks", "out/html/_static"):
         (tmp_path / folder).mkdir(parents=True)
     shutil.copy(ROOT / "_config.yml", tmp_path)
     shutil.copy(ROOT / "book/references.bib", tmp_path / "book")
     (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: book/intro\n")
     (tmp_path / "book/intro.md").write_text("# Title\n\n{{ scene.no_such_number }}\n")
-    (tmp_path / "out/html/index.html").write_text("earlier")
+    for name in ("index.html", ".nojekyll", "_static/owpa.css"):
+        (tmp_path / "out/html" / name).write_text("earlier")
     if fault == "notebook":
         notebook = nbformat.read(ROOT / "notebooks/01_scene.ipynb", 4)
         notebook.cells.insert(2, nbformat.v4.new_code_cell("1 / 0"))

@@ -1,5 +1,6 @@
 """A Sphinx extension that keeps the pages from needing any other host. Maths becomes MathML."""
 
+from pathlib import Path
 from typing import Any
 
 from docutils import nodes
@@ -25,7 +26,12 @@ def _drop_thebe(_app: Any, _page: str, _template: str, context: dict[str, Any], 
     ]
 
 
+def _add_templates(_app: Any, config: Any) -> None:
+    config.templates_path = [*config.templates_path, str(Path(__file__).with_name("templates"))]
+
+
 def setup(app: Any) -> dict[str, bool]:
     app.add_html_math_renderer("mathml", (_inline, None), (_block, None))
+    app.connect("config-inited", _add_templates)
     app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}
