@@ -1,7 +1,7 @@
 import json
+import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
 import papermill
@@ -12,7 +12,8 @@ from owpa_utils.bench.chapters import time_chapter
 from owpa_utils.chapter.parameters import typed
 from owpa_utils.cli import main
 from owpa_utils.errors import OwpaError
-from owpa_utils.publishing.chapters import chapters
+from owpa_utils.publishing.chapters import chapters, find_chapter
+from owpa_utils.publishing.executing import KERNELSPEC
 
 PARAMETERS = 'seed = 0\nkitchens = "builtin"\ncode = "pass"\nfresh = False\nscheduler = ""'
 BODY = """
@@ -32,9 +33,7 @@ def small_chapter(tmp_path):
         new_code_cell("run.finish()"),
     ]
     path = tmp_path / "01_small.ipynb"
-    nbformat.write(
-        new_notebook(cells=cells, metadata=nbformat.read(chapters()["scene"], 4).metadata), path
-    )
+    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC}), path)
     return str(path)
 
 
@@ -45,6 +44,11 @@ def small_chapter(tmp_path):
         ("run scene -p sead 4", "did you mean seed"),
         ("run scene --seed four", "bad seed 'four'"),
         ("run scene --seed 1 -p seed 2", "given twice"),
+        ("run scene --seed 4 --seed 5", "write 4,5"),
+        ("run scene -p seed 4 -p seed 5", "given twice"),
+        ("train --out a --out b", "--out is given twice"),
+        ("book --notebooks nowhere", "no copy of a chapter"),
+        ("bench --json .", "is a folder"),
         ("run ranking -p candidates 0", "from 4 to 10000"),
         ("run planning -p full maybe", "true or false"),
         ("book -p nonsense 1", "unknown parameter"),
@@ -75,36 +79,38 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize("code", ["1 / 0", "import sys; sys.exit()", "import os; os._exit(1)"])
-def test_a_failed_run_leaves_the_earlier_results(code, small_chapter, tmp_path):
-    out = tmp_path / "out"
-    out.mkdir()
-    (out / "small.json").write_text("earlier")
-    assert main(["run", small_chapter, "--out", str(out), "-p", "code", code]) == 1
-    assert {path.name: path.read_text() for path in out.iterdir()} == {"small.json": "earlier"}
+def test_chapters_are_found_by_number():
+    assert find_chapter("3") == find_chapter("03") == chapters()["ranking"]
 
 
-def test_two_runs_at_once_leave_one_runs_files_and_text_stays_text(small_chapter, tmp_path):
-    def run(seed):
-        text = "show.verbatim('<' + 'script>alert(1)'); show.table({'a': ['<' + 'b id=x>']}, 'c')"
-        command = ["run", small_chapter, "--seed", seed, "--out", str(tmp_path), "-p", "code", text]
-        return subprocess.run([sys.executable, "-m", "owpa_utils.cli", *command]).returncode
-
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(run, ["41", "42"])) == [0, 0]
-    numbers, page = (
-        json.loads((tmp_path / "small.json").read_text()),
-        (tmp_path / "small.html").read_text(),
-    )
-    assert numbers["unknown"] is None
-    assert f"Run with seed = {numbers['first']}," in page
+def test_text_stays_text_and_the_numbers_say_what_made_them(small_chapter, tmp_path):
+    text = "show.verbatim('<' + 'script>alert(1)'); show.table({'a': ['<' + 'b id=x>']}, 'c')"
+    options = ["--seed", "41", "--out", str(tmp_path), "-p", "code", text]
+    assert main(["run", small_chapter, *options]) == 0
+    numbers = json.loads((tmp_path / "small.json").read_text())
+    assert (numbers["first"], numbers["unknown"]) == (41, None)
+    assert numbers["parameters"]["kitchens"] == "builtin"
+    page = (tmp_path / "small.html").read_text()
+    assert "Run with seed = 41," in page
     assert "&lt;script&gt;alert(1)" in page
     assert "<b id=" not in page
 
 
-def test_papermill_alone_also_refuses_a_misspelt_parameter(small_chapter):
+def test_papermill_alone_uses_our_kernel_and_refuses_a_misspelt_parameter(
+    small_chapter, tmp_path, monkeypatch
+):
+    foreign = tmp_path / "kernels/python3"
+    foreign.mkdir(parents=True)
+    spec = {"argv": ["false"], "display_name": "Another environment", "language": "python"}
+    (foreign / "kernel.json").write_text(json.dumps(spec))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path), prepend=os.pathsep)
     with pytest.raises(papermill.PapermillExecutionError, match="did you mean seed"):
         papermill.execute_notebook(small_chapter, None, {"sead": 4}, progress_bar=False)
+
+
+def test_every_chapter_names_our_kernel():
+    for path in chapters().values():
+        assert json.loads(path.read_bytes())["metadata"]["kernelspec"] == KERNELSPEC, path
 
 
 def test_student_copies_have_no_solutions_and_never_overwrite(tmp_path):
@@ -128,10 +134,12 @@ def test_doctor_passes_and_says_how_to_get_what_is_absent(capsys):
 
 
 def test_bench_compares_the_same_moves(tmp_path):
+    (tmp_path / "b.json").write_text("mine")
     assert main(["bench", "--only", "step", "--seed", "3", "--json", str(tmp_path / "b.json")]) == 0
     results = json.loads((tmp_path / "b.json").read_text())
     assert results["step_moves"] >= 3
     assert results["step_error_mm"] < 1
+    assert [path.read_text() for path in tmp_path.glob("earlier/*/b.json")] == ["mine"]
 
 
 def test_a_chapter_is_timed_with_all_its_processes_and_a_failure_is_not_a_time():

@@ -1,19 +1,27 @@
-"""The `owpa` command. Each subcommand imports what it needs, so that errors come at once."""
+"""The `owpa` command. What a subcommand needs is imported lazily, so that errors come at once."""
 
 import argparse
 import json
+import signal
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from owpa_utils.cli.arguments import Parser
 from owpa_utils.errors import OwpaError
+from owpa_utils.files import delivering
 from owpa_utils.latent.hub import DEFAULT_ENCODER, DEFAULT_WRITER
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise OwpaError(f"{message} (see `{self.prog} --help`)")
+lazy from owpa_utils.bench.suite import run_benchmarks
+lazy from owpa_utils.chapter.keys import record_layers
+lazy from owpa_utils.publishing.book import build_book
+lazy from owpa_utils.publishing.chapters import chapters, find_chapter
+lazy from owpa_utils.publishing.running import run_chapter
+lazy from owpa_utils.publishing.students import copy_notebooks
+lazy from owpa_utils.sim.exporter import export
+lazy from owpa_utils.sim.kitchens import load_kitchen
+lazy from owpa_utils.sim.seeds import parse_seeds
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:
@@ -30,26 +38,23 @@ def _parameters(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from owpa_utils.publishing.chapters import find_chapter
-    from owpa_utils.publishing.running import run_chapter
-
-    numbers = run_chapter(find_chapter(args.chapter), _parameters(args), args.out)
-    print(json.dumps(numbers, indent=2))
-    print(f"wrote the notebook, its page and these numbers to {args.out}", file=sys.stderr)
+    results = run_chapter(find_chapter(args.chapter), _parameters(args), args.out)
+    print(json.dumps(results, indent=2))
+    print(f"wrote these, the notebook, its page, tables and figures to {args.out}", file=sys.stderr)
 
 
 def _book(args: argparse.Namespace) -> None:
-    from owpa_utils.chapter.parameters import checked, defaults
-    from owpa_utils.publishing.book import build_book
-    from owpa_utils.publishing.chapters import chapters
+    if args.notebooks and not chapters(args.notebooks).keys() & chapters().keys():
+        raise OwpaError(f"{args.notebooks} holds no copy of a chapter: see `owpa notebooks`")
+    copies = args.notebooks or Path("notebooks")
+    print(build_book(args.out, _parameters(args), args.publish, copies))
 
-    known = {name: value for path in chapters().values() for name, value in defaults(path).items()}
-    print(build_book(args.out, checked(_parameters(args), known), args.publish))
+
+def _unchanged(args: argparse.Namespace) -> None:
+    record_layers(unchanged=args.layers)
 
 
 def _notebooks(args: argparse.Namespace) -> None:
-    from owpa_utils.publishing.students import copy_notebooks
-
     print(*copy_notebooks(args.out, args.student), sep="\n")
 
 
@@ -78,17 +83,14 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _bench(args: argparse.Namespace) -> None:
-    from owpa_utils.bench.suite import run_benchmarks
-    from owpa_utils.files import replacing
-    from owpa_utils.sim.seeds import parse_seeds
-
-    if args.json:
-        args.json.parent.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(run_benchmarks(parse_seeds(args.seed), args.only, args.peers), indent=2)
-    print(text)
-    if args.json:
-        with replacing(args.json) as scratch:
-            scratch.write_text(text + "\n")
+    seeds = parse_seeds(args.seed)
+    if args.json and args.json.is_dir():
+        raise OwpaError(f"--json needs a file's name, and {args.json} is a folder")
+    with delivering(args.json.parent) if args.json else nullcontext() as draft:
+        text = json.dumps(run_benchmarks(seeds, args.only, args.peers), indent=2)
+        print(text)
+        if draft:
+            (draft / args.json.name).write_text(text + "\n")
 
 
 def _doctor(args: argparse.Namespace) -> None:
@@ -106,28 +108,28 @@ def _prefetch(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from owpa_utils.sim.seeds import parse_seeds
-
-    seeds = parse_seeds(args.seed)
-    from owpa_utils.sim.exporter import export
-    from owpa_utils.sim.kitchens import load_kitchen
-
-    reasons = export(args.python, seeds, args.out)
-    for seed in seeds:
-        try:
-            if not reasons[seed]:
-                load_kitchen(seed, str(args.out))  # written, but does it hold a task?
-        except OwpaError as error:
-            reasons[seed] = str(error)
-        print(f"seed {seed}: {f'unusable: {reasons[seed]}' if reasons[seed] else 'written'}")
-    if unusable := sum(reason is not None for reason in reasons.values()):
+    seeds, unusable = parse_seeds(args.seed), 0
+    for seed in seeds:  # one at a time, so that an interruption keeps those that are finished
+        with delivering(args.out) as draft:
+            reason = export(args.python, [seed], draft)[seed]
+            try:
+                if not reason:
+                    load_kitchen(seed, str(draft))  # written, but does it hold a task?
+            except OwpaError as error:
+                reason = str(error).replace(str(draft), str(args.out))
+            if reason:
+                unusable += 1
+                for path in draft.iterdir():
+                    path.unlink()
+        print(f"seed {seed}: {f'unusable: {reason}' if reason else 'written'}", flush=True)
+    if unusable:
         raise OwpaError(
             f"{unusable} of {len(seeds)} seeds are unusable; the others are in {args.out}"
         )
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="owpa", description="Run and build the book on latent planning.")
+    parser = Parser(prog="owpa", description="Run and build the book on latent planning.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: Any, text: str, out: str | None = None) -> Any:
@@ -140,10 +142,13 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", _run, "execute one chapter: write its notebook, page and numbers", "runs")
-    run.add_argument("chapter", help="its name, such as scene, or the path of an edited copy")
+    run.add_argument("chapter", help="its name or number, or the path of an edited copy")
     run.add_argument("--seed", help="kitchens to evaluate: 4, 0,1,4 or 100-149")
     book = command("book", _book, "execute every chapter and build the site in DIR/html", "_build")
     book.add_argument("--publish", action="store_true", help="copy the units used into data/units")
+    book.add_argument(
+        "--notebooks", type=_path, metavar="DIR", help="your edited copies (default: notebooks)"
+    )
     for each in (run, book):
         each.add_argument(
             "-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE")
@@ -177,6 +182,10 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export-robocasa", _export, "write kitchens from your RoboCasa", "kitchens")
     export.add_argument("--python", type=_path, required=True, metavar="PATH", help="has RoboCasa")
     export.add_argument("--seed", default="0-9", help="default: 0-9")
+    unchanged = command(
+        "unchanged", _unchanged, "say that edits to these layers change no stored result"
+    )
+    unchanged.add_argument("layers", nargs="+", metavar="LAYER")
     return parser
 
 
@@ -185,7 +194,12 @@ def _path(text: str) -> Path:
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Exiting by an exception ends the kernels and removes the drafts. `nohup` is left in force.
+    signals = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in signals:
+        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     try:
+        sys.path.append(str(Path.cwd()))  # for `module:factory`; last, so that it hides no library
         args = _parser().parse_args(argv)
         args.action(args)
     except (OwpaError, OSError) as error:
@@ -194,4 +208,7 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("owpa: interrupted; run the same command to resume", file=sys.stderr)
         return 130
+    finally:
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
     return 0
