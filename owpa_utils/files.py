@@ -80,10 +80,10 @@ def _deliver(draft: Path, out: Path) -> None:
 
 def sha256(path: Path) -> str:
     status = path.stat()
-    return _sha256(path, status.st_mtime_ns, status.st_size)
+    return _sha256(path, (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))
 
 
 @cache
-def _sha256(path: Path, _modified: int, _size: int) -> str:
+def _sha256(path: Path, _status: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

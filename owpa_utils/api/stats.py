@@ -1,17 +1,18 @@
-"""The book's statistics. The chapters show these functions where they first use them."""
+"""SciPy's and scikit-learn's statistics, applied with the kitchen as the unit."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+lazy from scipy import stats
+lazy from sklearn.metrics import balanced_accuracy_score
 
 
 def spearman(predicted: ArrayLike, true: ArrayLike) -> float:
     """The correlation of two rankings; ties share a rank. NaN if either side is all ties."""
-    a, b = stats.rankdata(predicted), stats.rankdata(true)
-    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
+    a, b = np.asarray(predicted, float), np.asarray(true, float)
+    return float(stats.spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else np.nan
 
 
 def top_overlap(predicted: ArrayLike, true: ArrayLike, k: int) -> int:
@@ -22,15 +23,19 @@ def top_overlap(predicted: ArrayLike, true: ArrayLike, k: int) -> int:
 
 def bootstrap(values: ArrayLike, kitchens: ArrayLike) -> pd.Series:
     """The mean and its 95% interval, resampling whole kitchens: rows of one kitchen are alike."""
-    groups = (
-        pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens)).agg(["sum", "count"])
-    )
-    sums, counts = groups[groups["count"] > 0].to_numpy().T
+    groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens))
+    sums, counts = groups.agg(["sum", "count"]).query("count > 0").to_numpy().T
     mean = sums.sum() / counts.sum() if len(sums) else np.nan
     low = high = np.nan  # one kitchen says nothing about the spread between kitchens
     if len(sums) > 1:
-        draws = np.random.default_rng(0).integers(len(sums), size=(4000, len(sums)))
-        low, high = np.quantile(sums[draws].sum(1) / counts[draws].sum(1), [0.025, 0.975])
+        low, high = stats.bootstrap(
+            (sums, counts),
+            lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
+            n_resamples=4000,
+            paired=True,
+            method="percentile",
+            rng=0,
+        ).confidence_interval
     return pd.Series({"mean": mean, "low": low, "high": high})
 
 
@@ -59,9 +64,6 @@ def paired(first: ArrayLike, second: ArrayLike) -> pd.Series:
 
 def balanced_accuracy(said: ArrayLike, true: ArrayLike) -> float:
     """The mean of the two classes' accuracies: 0.5 is chance, however rare one class is."""
-    right, true = np.equal(said, true), np.asarray(true, bool)
-    return (
-        float(right[true].mean() + right[~true].mean()) / 2
-        if 0 < true.sum() < len(true)
-        else np.nan
-    )
+    true = np.asarray(true, bool)
+    both = 0 < true.sum() < len(true)
+    return float(balanced_accuracy_score(true, np.asarray(said, bool))) if both else np.nan

@@ -1,7 +1,6 @@
 """What makes a notebook a page: its parameters, stored results, figures, tables and prose."""
 
 from owpa_utils.chapter import kernel
-
 lazy import owpa_utils.chapter.diagrams as diagrams
 lazy import owpa_utils.chapter.interactive as interactive
 lazy import owpa_utils.chapter.plots as plots

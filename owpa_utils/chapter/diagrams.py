@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
-from owpa_utils.chapter.palette import BLUE, GREEN, GREY, ORANGE
+from owpa_utils.api.palette import BLUE, GREEN, GREY, ORANGE
 
 Boxes = dict[str, tuple[float, float, str]]  # text: column, row, colour
 HALF = (0.39, 0.27)

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
-from owpa_utils.chapter.parameters import assignments
-
 lazy from IPython.display import HTML, Pretty, display, update_display
 lazy from tqdm import tqdm
+
+from owpa_utils.chapter.parameters import assignments
 
 STALE = "<p><em>The parameters have changed: run this cell again, after those above it.</em></p>"
 _shown: list[str] = []  # the displays of the present run
@@ -76,7 +76,9 @@ class Watch:
     def _retire(self) -> None:
         space, self._done = shell().user_ns, True
         for name in [n for n in space.keys() - self._before - self._names if n[0] != "_"]:
-            code = isinstance(space[name], ModuleType | type) or hasattr(space[name], "__qualname__")
+            code = isinstance(space[name], ModuleType | type) or hasattr(
+                space[name], "__qualname__"
+            )
             if not code:
                 earlier_values[name] = space.pop(name)
         while _shown:

@@ -16,12 +16,11 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
+lazy import pandas as pd
 
 from owpa_utils.errors import OwpaError, one_of
 from owpa_utils.files import replacing, sha256
 from owpa_utils.locations import DATA
-
-lazy import pandas as pd
 
 LAYERS = ("sim", "latent", "declared", "planning", "training", "api", "chapter")  # lowest first
 PACKAGE, RECORD = Path(__file__).parents[1], DATA / "layers.json"
@@ -35,7 +34,9 @@ def digest(value: Any) -> str:
 def _bare(tree: ast.AST) -> str:
     """Code without comments, docstrings or layout."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
             node.body = node.body[1:] or [ast.Pass()]
     return ast.unparse(tree)
 
@@ -92,6 +93,8 @@ class Describer:
         parts = self._parts(value, name)
         if type(value).__module__.partition(".")[0] in ("builtins", "numpy", "pandas", "pathlib"):
             return [type(value).__name__, parts]
+        if type(value).__module__ == "owpa_utils.chapter.store":
+            return parts  # how a result is kept has no bearing on it
         return [self._code(type(value)), parts]
 
     def _parts(self, value: Any, name: str) -> Any:
@@ -146,10 +149,14 @@ class Describer:
             if isinstance(code, FunctionType):
                 return self._function(code)
             if isinstance(code, type):
-                members = {n: getattr(v, "fget", v) for n, v in vars(code).items() if _written(n, v)}
+                members = {
+                    n: getattr(v, "fget", v) for n, v in vars(code).items() if _written(n, v)
+                }
                 return [label, self(code.__bases__, label), self(members, label)]
             # The user's own module: its source, and whatever code it imports.
-            used = [v for v in vars(code).values() if isinstance(v, ModuleType | FunctionType | type)]
+            used = [
+                v for v in vars(code).values() if isinstance(v, ModuleType | FunctionType | type)
+            ]
             return [_bare(ast.parse(Path(str(file)).read_bytes())), self(used, home)]
         finally:
             self._open.pop()

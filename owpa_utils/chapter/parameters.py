@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from owpa_utils.errors import OwpaError, one_of
-
 lazy from owpa_utils.sim.seeds import parse_seeds
 
 RESULTS = "owpa_results"  # the output metadata under which a chapter leaves its record

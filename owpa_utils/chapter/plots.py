@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from owpa_utils.chapter.palette import COLOURS
-from owpa_utils.declared.engine import LAST
-from owpa_utils.measurements.pictures import from_jpeg
+from owpa_utils.api.palette import COLOURS
+from owpa_utils.api.pictures import from_jpeg
+lazy from owpa_utils.declared.engine import LAST
 
 
 def gallery(pictures: Sequence[bytes | np.ndarray], titles: Sequence[str], columns: int) -> Figure:

@@ -21,7 +21,6 @@ from owpa_utils.latent.models import Model, TrainedProbe, TrainedWorld, named_en
 from owpa_utils.locations import DATA
 from owpa_utils.sim.kitchens import BUILTIN, Kitchen
 from owpa_utils.sim.seeds import group_of, parse_seeds
-
 lazy from owpa_utils.declared.writers import named_writer
 lazy from owpa_utils.training.pipeline import BUDGETS, fit_probe
 
@@ -126,6 +125,12 @@ class Run:
         """The one result for exactly these arguments. `alone` gives the work all the threads."""
         return self.store.map(function, [arguments], alone=alone)[0]
 
+    def ask(self, function: Any, requests: Sequence[Any]) -> list[str]:
+        """The writer's text for each request, from a stored `function(writer, requests)`."""
+        chunks = itertools.batched(requests, self.writer.batch, strict=False)
+        jobs = [{"writer": self.writer, "requests": chunk} for chunk in chunks]
+        return [text for t in self.store.map(function, jobs, alone=True) for text in t["text"]]
+
     def each(self, function: Any, **arguments: Any) -> Any:
         """All the jobs' results as one: tables end to end, and arrays along their first axis.
 
@@ -181,4 +186,6 @@ def _joined(parts: Sequence[Any], labels: Sequence[dict[str, Any]]) -> Any:
         return np.concatenate([np.atleast_1d(part) for part in parts])
     table, counts = pd.concat(parts, ignore_index=True), [len(part) for part in parts]
     keys = pd.DataFrame(labels, index=range(len(parts))).loc[np.arange(len(parts)).repeat(counts)]
-    return pd.concat([keys.drop(columns=table.columns, errors="ignore").reset_index(drop=True), table], axis=1)
+    return pd.concat(
+        [keys.drop(columns=table.columns, errors="ignore").reset_index(drop=True), table], axis=1
+    )

@@ -3,37 +3,61 @@
 import base64
 import inspect
 import io
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Callable, Mapping
 from html import escape
+from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from IPython.display import HTML, Markdown, display
-from matplotlib.figure import Figure
+from IPython.display import HTML, Markdown
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.figure import Figure
 
-from owpa_utils.api.video import to_webm
-from owpa_utils.chapter.palette import CYCLE
+from owpa_utils.api.palette import CYCLE
+from owpa_utils.chapter.kernel import put
+lazy from owpa_utils.api.pictures import to_mp4
 
 _PLAIN = "tex2jax_ignore mathjax_ignore"  # or a dollar sign in a model's answer would start maths
+_STYLE: dict[Any, Any] = {
+    "figure.figsize": (7.5, 3.4),
+    "figure.constrained_layout.use": True,
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # as journals ask
+}
 
 
-def set_style() -> None:
-    sizes = {"figure.figsize": (7.5, 3.4), "figure.constrained_layout.use": True}
-    sns.set_theme(
-        "notebook",
-        "ticks",
-        list(CYCLE),
-        font_scale=0.85,
-        rc=sizes | {"axes.spines.top": False, "axes.spines.right": False},
-    )
+def begin() -> None:
+    plt.rcParams.update(_STYLE | {"axes.prop_cycle": plt.cycler(color=CYCLE)})
+
+
+def _keep(kind: str, caption: str, suffix: str, write: Callable[[Path], Any]) -> None:
+    """Under `owpa run`, also write a file, numbered in the page's order and named by its caption."""
+    if folder := os.environ.get("OWPA_FILES"):
+        place = len(list(Path(folder).glob(f"{kind}-*"))) + 1
+        words = "-".join(re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:6])[:60]
+        write(Path(folder, f"{kind}-{place:02}-{words}{suffix}"))
+
+
+def _csv(frame: pd.DataFrame, index: bool = False) -> str:
+    """A spreadsheet would run text that begins like a formula, so it gets a leading quote."""
+
+    def safe(cell: Any) -> Any:
+        formula = isinstance(cell, str) and re.match(r"\s*(?:[=@]|[+-](?![\d\s.%±()to+−]*$))", cell)
+        return f"'{cell}" if formula else cell
+
+    return frame.map(safe).to_csv(index=index)
 
 
 def say(markdown: str) -> None:
     """Prose with computed numbers in it. For the book's own words only: it is not escaped."""
-    display(Markdown(markdown))
+    put(Markdown(markdown))
 
 
 def small(text: str) -> HTML:
@@ -41,11 +65,11 @@ def small(text: str) -> HTML:
 
 
 def note(text: str) -> None:
-    display(small(text))
+    put(small(text))
 
 
 def verbatim(text: str) -> None:
-    display(
+    put(
         HTML(
             f'<pre class="{_PLAIN}" style="white-space:pre-wrap;overflow-wrap:anywhere">'
             f"{escape(text)}</pre>"
@@ -56,17 +80,18 @@ def verbatim(text: str) -> None:
 def source(*objects: Any) -> None:
     """The package's own code, so that what the page shows is what ran."""
     code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(each)) + "\n" for each in objects)
-    display(Markdown(f"```python\n{code}```"))
+    put(Markdown(f"```python\n{code}```"))
 
 
 def number(value: float, style: str = ".2f") -> str:
-    return "not measured" if pd.isna(value) else format(value, style).replace("-", "−")
+    signless = re.sub(r"^\+?", r"\g<0>z", style)  # so that nothing rounds to "−0.00"
+    return "not measured" if pd.isna(value) else format(value, signless).replace("-", "−")
 
 
 def interval(estimate: Mapping[str, float] | pd.Series, style: str = ".2f") -> str:
     """A mean, with its interval where there is one."""
     mean, low, high = (number(estimate[part], style) for part in ("mean", "low", "high"))
-    return mean if pd.isna(estimate["low"]) else f"{mean} ({low} to {high})"
+    return mean if low == high else f"{mean} ({low} to {high})"
 
 
 def spread(values: pd.Series, style: str = "+.0%") -> str:
@@ -75,25 +100,33 @@ def spread(values: pd.Series, style: str = "+.0%") -> str:
     return number(values.mean(), style) + deviation
 
 
+def count(amount: int, noun: str) -> str:
+    """As in "1 task" and "50 tasks"."""
+    return f"{amount:,} {noun}{'s' * bool(amount != 1)}"
+
+
 def table(
     rows: pd.DataFrame | pd.Series, caption: str, style: str = ".2f", folded: bool = False
 ) -> None:
     frame = pd.DataFrame(rows)
     numbered = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
+    _keep(
+        "table", caption, ".csv", lambda path: path.write_text(_csv(frame, not numbered), "utf-8")
+    )
     with pd.option_context("display.max_colwidth", None):
         body = frame.to_html(
             index=not numbered, border=0, na_rep="–", float_format=lambda v: number(v, style)
         )
     body = f'<div class="owpa-table {_PLAIN}" style="overflow-x:auto">{body}</div>'
     if folded:
-        display(HTML(f"<details><summary>{escape(caption)}</summary>{body}</details>"))
+        put(HTML(f"<details><summary>{escape(caption)}</summary>{body}</details>"))
     else:
-        display(HTML(f'<p class="owpa-caption {_PLAIN}"><em>{escape(caption)}</em></p>{body}'))
+        put(HTML(f'<p class="owpa-caption {_PLAIN}"><em>{escape(caption)}</em></p>{body}'))
 
 
 def download(rows: pd.DataFrame, name: str) -> None:
-    link = data_address(rows.to_csv(index=False).encode(), "text/csv")
-    display(HTML(f'<p><a download="{escape(name)}" href="{link}">Download {escape(name)}</a></p>'))
+    link = data_address(_csv(rows).encode(), "text/csv")
+    put(HTML(f'<p><a download="{escape(name)}" href="{link}">Download {escape(name)}</a></p>'))
 
 
 def data_address(content: bytes, kind: str) -> str:
@@ -101,7 +134,7 @@ def data_address(content: bytes, kind: str) -> str:
 
 
 def _captioned(element: str, caption: str) -> None:
-    display(
+    put(
         HTML(
             f'<figure class="owpa-figure">{element}'
             f"<figcaption>{escape(caption)}</figcaption></figure>"
@@ -120,12 +153,14 @@ def figure(drawn: Figure, caption: str, alt: str) -> None:
     """`alt` tells a reader who cannot see it what is drawn."""
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="webp", dpi=150, facecolor="white", pil_kwargs={"quality": 90})
+    _keep("figure", caption, ".pdf", drawn.savefig)
     plt.close(drawn)
     image(buffer.getvalue(), "image/webp", caption, alt)
 
 
-def video(webm: bytes, caption: str, alt: str) -> None:
-    source = data_address(webm, "video/webm")
+def video(mp4: bytes, caption: str, alt: str) -> None:
+    _keep("film", caption, ".mp4", lambda path: path.write_bytes(mp4))
+    source = data_address(mp4, "video/mp4")
     _captioned(
         f'<video controls muted loop playsinline style="width:100%" '
         f'aria-label="{escape(alt)}" src="{source}"></video>',
@@ -133,14 +168,14 @@ def video(webm: bytes, caption: str, alt: str) -> None:
     )
 
 
-def animation(drawn: Figure, draw: Any, count: int, caption: str, alt: str) -> None:
-    """A video with controls, of `draw(0)` to `draw(count - 1)`, two to a second."""
+def animation(drawn: Figure, draw: Any, frames: int, caption: str, alt: str) -> None:
+    """A video with controls, of `draw(0)` to `draw(frames - 1)`, two to a second."""
 
     def frame(index: int) -> np.ndarray:
         draw(index)
         drawn.canvas.draw()
         return np.array(drawn.canvas.buffer_rgba())[..., :3]  # type: ignore[attr-defined]
 
-    webm = to_webm([frame(index) for index in range(count)], rate=2)
+    mp4 = to_mp4(map(frame, range(frames)), rate=2)
     plt.close(drawn)
-    video(webm, caption, alt)
+    video(mp4, caption, alt)

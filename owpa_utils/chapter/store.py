@@ -10,13 +10,13 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
+lazy import cloudpickle
+
 from owpa_utils.chapter.keys import Describer, digest
 from owpa_utils.chapter.units import read_result, write_result
 from owpa_utils.chapter.workers import run_all
 from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA, user_folder
-
-lazy import cloudpickle
 
 PUBLISHED = DATA / "units"
 Job = Mapping[str, Any]  # a stored function's arguments, by name
@@ -115,7 +115,9 @@ class Store:
             if unit_names(function, jobs)[0] != names:
                 for name in missing:
                     (self.folder / name).unlink(missing_ok=True)
-                raise OwpaError(f"a file that {function.__name__} uses changed as it ran: run again")
+                raise OwpaError(
+                    f"a file that {function.__name__} uses changed as it ran: run again"
+                )
         paths = tuple(path for name in names if (path := self.find(name)))
         if len(paths) < len(jobs):
             raise OwpaError(f"the workers' results are not in {self.folder}: they must share it")
@@ -149,7 +151,9 @@ def _compute(store: Store, name: Path, code: bytes, arguments: bytes) -> None:
     shown = {argument: repr(value)[:200] for argument, value in job.items() if _short(value)}
     with current.set(store):
         result = function(**job)
-    write_result(store.folder / name, result, {"arguments": shown, "seconds": time.time() - started})
+    write_result(
+        store.folder / name, result, {"arguments": shown, "seconds": time.time() - started}
+    )
 
 
 def _short(value: Any) -> bool:

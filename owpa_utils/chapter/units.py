@@ -13,13 +13,11 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+lazy import pandas as pd
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import replacing
-
-lazy import pandas as pd
-
-lazy from owpa_utils.latent.device import describe
+lazy from owpa_utils.latent.device import describe_device
 
 FORMAT = 1
 Unit = dict[str, Any]  # each value is a DataFrame or a NumPy array
@@ -99,7 +97,7 @@ def versions() -> dict[str, str]:
 
 def machine() -> dict[str, Any]:
     system = f"{platform.system()} {platform.machine()}"
-    return {"system": system, "cores": os.cpu_count(), "device": describe(), **versions()}
+    return {"system": system, "cores": os.cpu_count(), "device": describe_device(), **versions()}
 
 
 def _damaged(path: Path) -> OwpaError:

@@ -1,5 +1,6 @@
 """Runs independent tasks on this machine's cores or on a Dask cluster."""
 
+import math
 import os
 import threading
 import time
@@ -7,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from owpa_utils.errors import OwpaError
-
 lazy import distributed
 lazy import joblib
 lazy import psutil
 lazy import torch
+lazy from joblib.externals.loky import process_executor
 lazy from threadpoolctl import threadpool_limits
 
+from owpa_utils.errors import OwpaError
 lazy from owpa_utils.chapter.kernel import progress
 lazy from owpa_utils.latent.device import device
 
@@ -77,6 +78,8 @@ def _die_with(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    # loky takes growth of 300 MB for a leak, and would restart a worker that has loaded a model.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     threading.Thread(target=watch, daemon=True).start()
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import signal
 import sys
 import time
@@ -9,19 +10,27 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+lazy from tqdm import tqdm
+
 from owpa_utils.cli.arguments import Parser
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import OwpaError, whole
 from owpa_utils.files import delivering
-from owpa_utils.latent.hub import DEFAULT_ENCODER, DEFAULT_WRITER
+from owpa_utils.latent.hub import DEFAULT_ENCODER, DEFAULT_WRITER, model_folder
 lazy from owpa_utils.bench.suite import run_benchmarks
 lazy from owpa_utils.chapter.keys import record_layers
+lazy from owpa_utils.chapter.store import Store
+lazy from owpa_utils.cli.doctor import examine
+lazy from owpa_utils.latent.models import named_encoder
 lazy from owpa_utils.publishing.book import build_book
 lazy from owpa_utils.publishing.chapters import chapters, find_chapter
 lazy from owpa_utils.publishing.running import run_chapter
 lazy from owpa_utils.publishing.students import copy_notebooks
 lazy from owpa_utils.sim.exporter import export
-lazy from owpa_utils.sim.kitchens import load_kitchen
+lazy from owpa_utils.sim.kitchens import Kitchen, load_kitchen
 lazy from owpa_utils.sim.seeds import parse_seeds
+lazy from owpa_utils.training.collect import episodes
+lazy from owpa_utils.training.lerobot import write_dataset
+lazy from owpa_utils.training.pipeline import BUDGETS, train
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:
@@ -59,27 +68,39 @@ def _notebooks(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from owpa_utils.measurements.references import EncoderRef, KitchenRef
-    from owpa_utils.measurements.training import BUDGETS, train
-    from owpa_utils.sim.seeds import parse_seeds
-    from owpa_utils.store.stages import Store
-
     if (args.kitchens is None) != (args.seed is None):
         raise OwpaError("to train on exported kitchens, give both --kitchens DIR and --seed")
-    exports = (
-        [KitchenRef(seed, args.kitchens) for seed in parse_seeds(args.seed)]
-        if args.kitchens
-        else []
-    )
-    args.out.mkdir(parents=True, exist_ok=True)
+    exports = [Kitchen(s, args.kitchens) for s in parse_seeds(args.seed)] if args.kitchens else []
     if args.budget == "full":
         print(
             "with the default encoder: 1 to 3 hours on two cores, 10 GB of memory", file=sys.stderr
         )
     store = Store(since=time.time() if args.fresh else None, scheduler=args.scheduler)
-    record = train(store, args.out, EncoderRef.parse(args.encoder), BUDGETS[args.budget], exports)
+    with delivering(args.out) as draft:
+        record = train(store, draft, named_encoder(args.encoder), BUDGETS[args.budget], exports)
     print(json.dumps(record, indent=2))
-    print(f"use them with: -p predictor {args.out} -p encoder {args.encoder}", file=sys.stderr)
+    options = ["-p", "predictor", str(args.out), "-p", "encoder", args.encoder]
+    print(f"use them with: {shlex.join(options)}", file=sys.stderr)
+
+
+def _collect(args: argparse.Namespace) -> None:
+    seeds = parse_seeds(args.seed)
+    repeats, moves = (
+        whole("--repeats", args.repeats, 1, 10_000),
+        whole("--moves", args.moves, 1, 1000),
+    )
+    if any(whole("--size", side, 32, 1024) % 2 for side in args.size):
+        raise OwpaError("--size takes an even height and width, as video needs")
+    kitchens = [Kitchen(seed, args.kitchens, task=args.task) for seed in reversed(seeds)]
+    # Popped, so that each built kitchen is freed once it has been filmed.
+    recorded = (
+        episode
+        for _ in tqdm(seeds, "kitchens")
+        for episode in episodes(kitchens.pop(), repeats, moves, args.size)
+    )
+    with delivering(args.out) as draft:
+        write_dataset(draft, recorded, fps=1, robot="panda")
+    print(f"wrote a LeRobot data set to {args.out}", file=sys.stderr)
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -94,15 +115,11 @@ def _bench(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> None:
-    from owpa_utils.cli.doctor import examine
-
     if problems := examine(args.encoder, args.predictor):
         raise OwpaError(f"{problems} of the checks above failed")
 
 
 def _prefetch(args: argparse.Namespace) -> None:
-    from owpa_utils.latent.hub import model_folder
-
     for name in [DEFAULT_ENCODER, *[DEFAULT_WRITER] * args.writer]:
         print(f"{name}: {model_folder(name)}")
 
@@ -164,6 +181,21 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--fresh", action="store_true", help="recompute, whatever is stored")
         each.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
+    collect = command("collect", _collect, "write rollouts as a LeRobot v3.0 data set", "dataset")
+    collect.add_argument("--seed", default="10000-10049", help="default: 10000-10049")
+    collect.add_argument("--task", default="reach", help="default: reach")
+    collect.add_argument("--kitchens", default="builtin", metavar="DIR", help="exported kitchens")
+    collect.add_argument("--repeats", type=int, default=1, help="sets of rollouts in each kitchen")
+    collect.add_argument("--moves", type=int, default=6, help="in each rollout (default: 6)")
+    collect.add_argument(
+        "--size",
+        type=int,
+        nargs=2,
+        default=(168, 224),
+        metavar=("HEIGHT", "WIDTH"),
+        help="of frames",
+    )
+
     bench = command("bench", _bench, "time the stepper, a search round, the planner or chapters")
     bench.add_argument("--json", type=_path, metavar="FILE", help="also write the results here")
     bench.add_argument("--only", choices=("step", "round", "planner", "chapters"), action="append")
@@ -171,7 +203,9 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--peers", type=_path, metavar="DIR", help="holds stable-worldmodel")
 
     doctor = command("doctor", _doctor, "check the renderer, device, models and writers")
-    doctor.add_argument("--predictor", default="builtin", help="a folder of weights to test")
+    doctor.add_argument(
+        "--predictor", default="builtin", help="a folder of weights, or module:factory"
+    )
     for each in (train, doctor):
         each.add_argument("--encoder", default=DEFAULT_ENCODER, help=f"default: {DEFAULT_ENCODER}")
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+lazy import torch
+lazy from torch import Tensor
+
 from owpa_utils.declared.facts import Fact, GoalFact
 from owpa_utils.declared.geometry import SceneFacts
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.task import State
-
-lazy import torch
-lazy from torch import Tensor
 
 LAST = 10.0  # added to a violator's cost; longer than any distance in the workspace
 
@@ -24,7 +24,9 @@ class Engine:
         given: Any = getattr(facts, "facts", facts)  # a writer's declaration holds its own
         self.facts, self.scene = list(given) if isinstance(given, Iterable) else [given], scene
         if not all(isinstance(fact, Fact) for fact in self.facts):
-            raise OwpaError(f"facts are a list such as [at(place), no_contact(name)]: {facts!r:.60}")
+            raise OwpaError(
+                f"facts are a list such as [at(place), no_contact(name)]: {facts!r:.60}"
+            )
         self.goals = [fact for fact in self.facts if isinstance(fact, GoalFact)]
         self.guardrails = [fact for fact in self.facts if not isinstance(fact, GoalFact)]
 

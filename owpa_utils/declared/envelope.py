@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.optimize import least_squares
 
 from owpa_utils.sim.workspace import shorten
-
-lazy from scipy.optimize import least_squares
 
 Ball = tuple[float, float, float, float]  # centre and radius
 SIDES = np.array([1, -1, -1])  # the hand stays inside the first ball, and outside the others

@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
+lazy import torch
 
 from owpa_utils.sim.kitchens import Kitchen
-
-lazy import torch
 
 METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
 # The gripper's box around the grip site, at the orientation that the arm holds.

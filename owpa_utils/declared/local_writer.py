@@ -7,15 +7,14 @@ from typing import Any
 import llguidance
 import torch
 from torch import Tensor
+lazy import transformers
+lazy from llguidance.hf import from_tokenizer
 
 from owpa_utils.declared.prompt import RULES, Request, conversation
 from owpa_utils.declared.schema import Answer
 from owpa_utils.latent.device import device, fast_dtype
 from owpa_utils.latent.hub import model_folder
 from owpa_utils.sim.cameras import shield_triton
-
-lazy import transformers
-lazy from llguidance.hf import from_tokenizer
 
 MAX_TOKENS = 600
 TEMPERATURE = 0.7

@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+lazy import torch
+lazy from scipy.sparse.csgraph import dijkstra
 
 from owpa_utils.declared.engine import Engine
 from owpa_utils.declared.facts import KeepOut, NoContact, RefusedError
@@ -11,9 +13,6 @@ from owpa_utils.declared.geometry import Extent, SceneFacts, box_distance
 from owpa_utils.declared.schema import Declaration
 from owpa_utils.sim.task import HAND, State
 from owpa_utils.sim.workspace import HOME, REACH
-
-lazy import torch
-lazy from scipy.sparse.csgraph import dijkstra
 
 SPACING = 0.002  # metres between the points at which a leg is tested
 ROOM = 0.03  # a repaired route keeps this much beyond what the guardrails ask

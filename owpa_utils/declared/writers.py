@@ -6,7 +6,6 @@ from typing import Any
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent import hub
 from owpa_utils.latent.models import Model
-
 lazy from owpa_utils.declared import claude_writer
 lazy from owpa_utils.declared.local_writer import LocalWriter
 

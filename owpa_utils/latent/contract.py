@@ -20,7 +20,11 @@ def broken_promises(
     `frames` `[2, camera, height, width, 3]` and `robot` `[2, 14]`.
     """
     features = world.encode(frames)
-    if not torch.is_tensor(features) or features.ndim != 5 or features.shape[:2] != frames.shape[:2]:
+    if (
+        not torch.is_tensor(features)
+        or features.ndim != 5
+        or features.shape[:2] != frames.shape[:2]
+    ):
         given = f"a {type(features).__name__} of shape {list(np.shape(features))}"
         return [f"encode gave {given}, not a tensor [2, camera, rows, columns, channels]"]
     context = Context(features.clone(), robot if world.reads_robot_state else None)

@@ -72,7 +72,7 @@ def chunk_size(bytes_each: float) -> int:
 
 
 @cache
-def describe() -> str:
+def describe_device() -> str:
     """The processor's name and the precision used on it, for the record of a measurement."""
     if device().type == "cuda":
         name = torch.cuda.get_device_name(device())

@@ -10,14 +10,13 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
+lazy import transformers
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent.device import chunk_size, device, fast_dtype
 from owpa_utils.latent.hub import DEFAULT_ENCODER, model_folder
 from owpa_utils.sim.cameras import shield_triton
 from owpa_utils.sim.kitchens import FRAME_SIZE
-
-lazy import transformers
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FRAME_SIZES = {"dinov2": FRAME_SIZE, "vjepa2": (240, 320)}  # height, width to render

@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
+lazy from huggingface_hub import constants, snapshot_download
+
 from owpa_utils.errors import OwpaError
 from owpa_utils.files import sha256
-
-lazy from huggingface_hub import constants, snapshot_download
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

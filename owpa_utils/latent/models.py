@@ -23,7 +23,6 @@ from owpa_utils.latent import hub
 from owpa_utils.locations import DATA
 from owpa_utils.sim.cameras import renderer_name
 from owpa_utils.sim.kitchens import BUILTIN, Kitchen
-
 lazy from owpa_utils.latent import robojepa, weights
 lazy from owpa_utils.latent.contract import check_world
 lazy from owpa_utils.latent.encoder import Encoder
@@ -180,6 +179,9 @@ class UsersWorld(Model):
 
     def _module(self) -> Any:
         return self._guarded(lambda: _run_module(self.module, self.path, sha256(self.path)))
+
+    def check(self) -> None:
+        self.load()
 
     def build(self) -> Any:
         if not callable(factory := getattr(self._module(), self.factory, None)):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent.compression import Compression
 from owpa_utils.latent.device import mixed_precision
-from owpa_utils.latent.layers import FOURIER, WIDTH, Grid, PatchEncoder, mlp, fourier_features
+from owpa_utils.latent.layers import FOURIER, WIDTH, Grid, PatchEncoder, fourier_features, mlp
 from owpa_utils.sim.projection import SIDE_MATRIX, SIDE_POSITION
 from owpa_utils.sim.task import HAND, KITCHEN, OBSTACLE, State
 from owpa_utils.sim.workspace import HOME

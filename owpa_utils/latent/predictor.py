@@ -9,7 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from owpa_utils.latent.layers import FOURIER, Grid, PatchEncoder, mlp, patch_centres, fourier_features
+from owpa_utils.latent.layers import (
+    FOURIER,
+    Grid,
+    PatchEncoder,
+    fourier_features,
+    mlp,
+    patch_centres,
+)
 from owpa_utils.sim.workspace import MAX_STEP, REACH
 
 CODE, SKETCH, CANVAS = 32, 128, 24
@@ -56,7 +63,11 @@ class Predictor(nn.Module):
         the side camera alone, it decodes that alone.
         """
         count = len(pose)
-        clues = [fourier_features(start).expand(count, -1), fourier_features(pose), code.expand(count, -1)]
+        clues = [
+            fourier_features(start).expand(count, -1),
+            fourier_features(pose),
+            code.expand(count, -1),
+        ]
         sketch, decoded = self.sketch(torch.cat(clues, -1)), []
         for seen, decoder in zip(features.unbind(1), self.decoders, strict=False):
             decoded.append(decoder(seen, sketch))
@@ -80,7 +91,12 @@ class _Dynamics(nn.Module):
     def forward(self, start: Tensor, target: Tensor, code: Tensor) -> Tensor:
         step = target - start
         length = norm(step)[..., None]
-        clues = [fourier_features(start), fourier_features(target), fourier_features(step), step / (length + 0.005)]
+        clues = [
+            fourier_features(start),
+            fourier_features(target),
+            fourier_features(step),
+            step / (length + 0.005),
+        ]
         hidden = self.move(torch.cat(clues, -1)) + self.kitchen(code)
         for block in self.blocks:
             hidden = hidden + block(hidden)

@@ -12,8 +12,8 @@ from owpa_utils.files import replacing
 from owpa_utils.latent.compression import Compression
 from owpa_utils.latent.device import device
 from owpa_utils.latent.models import FORMAT, PREDICTOR, PROBE, read_record
-from owpa_utils.latent.predictor import Predictor
 from owpa_utils.latent.patch_probe import PatchProbe
+from owpa_utils.latent.predictor import Predictor
 
 # What format 1 calls the networks' parts.
 _STORED = {"encoder": "reader", "dynamics": "mover", "decoders": "painters"}

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+lazy import torch
+lazy from torch import Tensor
 
 from owpa_utils.errors import OwpaError, having
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import State
-
-lazy import torch
-lazy from torch import Tensor
-
 lazy from owpa_utils.latent.device import device
 
 FRAMES_AT_ONCE = 32
@@ -96,7 +94,9 @@ def encode(kitchen: Kitchen, model: Any, joints: Any = None, cameras: int | None
     `[..., joint]`. `model` is a world model or an encoder.
     """
     size = having("the model", model, "frame_size", "encode").frame_size
-    poses = np.asarray(having("the kitchen", kitchen, "sim").sim.joints if joints is None else joints)
+    poses = np.asarray(
+        having("the kitchen", kitchen, "sim").sim.joints if joints is None else joints
+    )
     flat = poses.reshape(-1, poses.shape[-1])
     chunks = [
         model.encode(kitchen.frames(flat[at : at + FRAMES_AT_ONCE], size, cameras))
@@ -116,7 +116,9 @@ def observe(kitchen: Kitchen, world: WorldModel, earlier: Context | None = None)
     return Context(features, robot)
 
 
-def chunks(world: WorldModel, context: Context, actions: Tensor, wanted: Wanted) -> Iterator[Tensor]:
+def chunks(
+    world: WorldModel, context: Context, actions: Tensor, wanted: Wanted
+) -> Iterator[Tensor]:
     """`world.imagine`, refusing features that do not match the candidates."""
     steps, done = actions.shape[1] if wanted.every_step else 1, 0
     for chunk in world.imagine(context, actions, wanted):
@@ -137,6 +139,11 @@ def imagine(
     """All the features `[candidate, step, camera, ...]` that follow actions `[candidate, step, 3]`."""
     with torch.no_grad():
         return torch.cat(list(chunks(world, context, tensor(actions), Wanted(every_step, wrist))))
+
+
+def pool(features: Tensor) -> np.ndarray:
+    """The paper's summary of a frame: each camera's mean patch, side by side, `[..., channels]`."""
+    return features.float().mean((-3, -2)).flatten(-2).half().cpu().numpy()
 
 
 def tensor(values: Any) -> Tensor:

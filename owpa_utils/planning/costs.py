@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+lazy import torch
+lazy from torch import Tensor
 
 from owpa_utils.errors import OwpaError, whole
 from owpa_utils.latent.world import Context, Wanted, WorldModel, chunks, encode, imagine, tensor
 from owpa_utils.sim.kitchens import Kitchen
-
-lazy import torch
-lazy from torch import Tensor
 
 _running: set[int] = set()
 
@@ -31,10 +30,6 @@ class Cost:
     def __call__(self, imagined: Tensor, actions: Tensor) -> Tensor:
         """Features `[N, step, camera, ...]` and their actions `[N, step, 3]` to costs `[N]`."""
         raise OwpaError(f"{type(self).__name__} must define __call__(self, imagined, actions)")
-
-    def goal(self, imagined: Tensor, actions: Tensor) -> Tensor:
-        """The part of the cost that says where to end, whatever the way there. By default, all."""
-        return self(imagined, actions)
 
     def observe(self, features: Tensor, command: np.ndarray | None) -> None:
         """See a new frame. `command` led to it; None if there was none, or it was not followed."""
@@ -80,17 +75,15 @@ def look(
         cost.anchor(imagine(world, context, np.zeros((1, 1, action_size)), **vars(cost.wanted)))
 
 
-def score(
-    world: WorldModel, context: Context, cost: Cost, actions: Any, goal_only: bool = False
-) -> Tensor:
+def score(world: WorldModel, context: Context, cost: Cost, actions: Any) -> Tensor:
     """The cost `[N]` of each candidate. Features exist for one chunk of candidates at a time."""
-    actions, measure = tensor(actions), cost.goal if goal_only else cost
+    actions = tensor(actions)
     if cost.wanted is None:
-        return _checked(measure(torch.empty(0), actions), len(actions))
+        return _checked(cost(torch.empty(0), actions), len(actions))
     costs, done = [], 0
     for imagined in chunks(world, context, actions, cost.wanted):
         own = actions[done : done + len(imagined)]
-        costs.append(_checked(measure(imagined, own), len(own)))
+        costs.append(_checked(cost(imagined, own), len(own)))
         done += len(own)
     return torch.cat(costs)
 

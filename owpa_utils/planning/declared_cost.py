@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy import torch.nn.functional as F
+lazy from torch import Tensor
 
 from owpa_utils.declared.engine import Engine
 from owpa_utils.declared.facts import At, Fact, task_facts
@@ -14,10 +16,6 @@ from owpa_utils.planning.costs import Cost
 from owpa_utils.planning.estimate import POINTS, Estimate
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import HAND, State
-
-lazy import torch.nn.functional as F
-lazy from torch import Tensor
-
 lazy from owpa_utils.latent.predictor import norm
 
 # Chosen on validation kitchens. Risk rises softly over RISK_WIDTH as slack falls below RISK_FROM.
@@ -87,16 +85,14 @@ class DeclaredCost(Cost):
         read = {n: c for n, c in path.clearances.items() if not (scene and n in scene.objects)}
         return replace(path, clearances=read)
 
-    def goal(self, imagined: Tensor, actions: Tensor) -> Tensor:
-        last = imagined[:, -1:] if imagined.numel() else imagined
-        return GOAL_WEIGHT * self.engine.distance(self.estimate.steps(last, actions))
-
     def __call__(self, imagined: Tensor, actions: Tensor) -> Tensor:
         path = self.path(imagined, actions)
         goal = GOAL_WEIGHT * self.engine.distance(path)
         return goal + travel_cost(self.engine.slack(path), actions)
 
 
-def declared_cost(kitchen: Kitchen, probe: Probe, facts: Any = None, **options: Any) -> DeclaredCost:
+def declared_cost(
+    kitchen: Kitchen, probe: Probe, facts: Any = None, **options: Any
+) -> DeclaredCost:
     """The cost of the task's own facts, or of these `facts`. It is told no box and no plan."""
     return DeclaredCost(probe, task_facts(kitchen) if facts is None else facts, **options)

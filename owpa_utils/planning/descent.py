@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from owpa_utils.errors import positive, whole
-from owpa_utils.planning.paths import arcs, first_stride, to_actions, with_legs
+from owpa_utils.planning.paths import arcs, first_stride, to_actions, varied, with_legs
 from owpa_utils.planning.problem import Problem
 
 
@@ -13,9 +13,9 @@ from owpa_utils.planning.problem import Problem
 class Arcs:
     """A search that needs no gradient. The defaults were chosen on validation kitchens.
 
-    It finds where to end by trying `ends` places in each round, unless it is `told` by the cost's
-    routes. It then tries so many `arcs` to there, beside the last plan. The first step gets more
-    of both. `stride` is the longest move, in metres, that it makes before it looks again.
+    If it is `told` where to end, by the cost's routes, it tries so many `arcs` to there beside
+    the last plan. Otherwise it finds out by trial, in `rounds` of so many `trials`. The first step
+    gets more. `stride` is the longest move, in metres, that it makes before it looks again.
     """
 
     horizon: int = 4
@@ -23,52 +23,48 @@ class Arcs:
     arcs: int = 6
     stride: float = 0.11
     told: bool = True
-    ends: int = 12
+    trials: int = 14
     first_rounds: int = 8
+    rounds: int = 2
 
     def __post_init__(self) -> None:
-        least = {"horizon": 3, "first_arcs": 0, "arcs": 0, "ends": 1, "first_rounds": 1}
-        for name, low in least.items():
+        least = {"horizon": 3, "first_arcs": 0, "arcs": 0, "trials": 8}
+        for name, low in (least | {"first_rounds": 1, "rounds": 1}).items():
             whole(name, getattr(self, name), low)
         positive("stride", self.stride)
 
     def __call__(self, problem: Problem) -> np.ndarray:
+        longest = problem.space.longest
         paths = self.proposals(problem)
-        path = self.choose(problem, paths, problem.cost(to_actions(paths, problem.space.longest)))
-        return first_stride(to_actions(path, problem.space.longest), self.stride, problem.steps_left)
+        path = self.choose(problem, paths, problem.cost(to_actions(paths, longest)))
+        return first_stride(to_actions(path, longest), self.stride, problem.steps_left)
 
     def choose(self, problem: Problem, paths: np.ndarray, costs: np.ndarray) -> np.ndarray:
         """The path to follow, given the proposals and their costs."""
         return paths[costs.argmin()]
 
     def proposals(self, problem: Problem) -> np.ndarray:
-        """Waypoints `[N, horizon, 3]`: any routes, the last plan, and the fan of arcs."""
+        """Waypoints `[N, horizon, 3]`, as offsets from the hand."""
         kept = [] if problem.previous is None else [np.cumsum(problem.previous, axis=0)]
         kept = [with_legs(path, self.horizon) for path in kept]
-        if self.told and problem.routes:
-            routes = [with_legs(route, self.horizon) for route in problem.routes]
-        else:
-            found = self.find_end(problem, kept[0] if kept else None)
-            routes = [with_legs(found[-1:], self.horizon), found]
+        if not (self.told and problem.routes):
+            return self._by_trial(problem, kept)
+        routes = [with_legs(route, self.horizon) for route in problem.routes]
         count = self.first_arcs if problem.first else self.arcs
         fan = arcs(np.tile(routes[0][-1], (count, 1)), self.horizon, problem.rng)
         return np.concatenate([routes + kept, fan])
 
-    def find_end(self, problem: Problem, best: np.ndarray | None) -> np.ndarray:
-        """The path that ends best by the goal's part of the cost, of those near the last plan."""
-        rng, size = problem.rng, problem.space.size
-        bend = np.linspace(0, 1, self.horizon + 1)[1:, None] ** 2
-        rounds = self.first_rounds if best is None else 1
-        for number in range(rounds):
-            if best is None or number < rounds / 2:
-                paths = arcs(rng.normal(0, 0.2, (self.ends, size)), self.horizon, rng)
-            else:
-                # Near and far at once, so that no step size need be guessed.
-                spreads = np.geomspace(0.06, 0.005, self.ends)[:, None, None]
-                paths = best + bend * spreads * rng.normal(size=(self.ends, 1, size))
-            paths = paths if best is None else np.concatenate([[best], paths])
-            best = paths[problem.cost(to_actions(paths, problem.space.longest), True).argmin()]
-        return np.asarray(best)
+    def _by_trial(self, problem: Problem, kept: list[np.ndarray]) -> np.ndarray:
+        """The last round's paths. It begins with the last plan, or with arcs to anywhere."""
+        if kept:
+            paths, rounds = varied(np.array(kept), self.trials, problem.rng), self.rounds - 1
+        else:
+            ends = problem.rng.normal(0, 0.2, (self.first_rounds * self.trials, problem.space.size))
+            paths, rounds = arcs(ends, self.horizon, problem.rng), self.first_rounds
+        for _ in range(rounds):
+            order = problem.cost(to_actions(paths, problem.space.longest)).argsort()
+            paths = varied(paths[order[:3]], self.trials, problem.rng, paths[0])
+        return paths
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+lazy import pandas as pd
 
 from owpa_utils.declared.facts import Fact
 from owpa_utils.declared.monitor import Monitor, Moves
@@ -17,8 +18,6 @@ from owpa_utils.planning.problem import Planner, Problem
 from owpa_utils.planning.scoring import Score, judge
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.rollout import Rollout
-
-lazy import pandas as pd
 
 PATIENCE = 3  # events in a row before the robot stops
 
@@ -95,15 +94,13 @@ def run_episode(
                 look(world, context, cost, followed, space.size)
                 if cost.arrived and step:
                     break  # holding still changes nothing, so the other steps are not simulated
-                evaluate = partial(score, world, context, cost)
                 problem = Problem(
-                    evaluate,
+                    partial(score, world, context, cost),
                     rng,
                     steps - step,
                     previous,
                     [route[:, : space.size] for route in cost.routes()],
                     first=step == 0,
-                    evaluate_goal=partial(evaluate, goal_only=True),
                     space=space,
                 )
                 plan = space.checked(planner(problem), "step")

@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+lazy import torch
+lazy import torch.nn.functional as F
+lazy from torch import Tensor
 
 from owpa_utils.errors import OwpaError, having
 from owpa_utils.latent.world import Probe, tensor
 from owpa_utils.sim.task import HAND, State
 from owpa_utils.sim.workspace import HOME
-
-lazy import torch
-lazy import torch.nn.functional as F
-lazy from torch import Tensor
-
 lazy from owpa_utils.latent.predictor import aim
 
 POINTS = 8  # the state is read this many times along each move

@@ -21,6 +21,24 @@ def arcs(ends: np.ndarray, horizon: int, rng: np.random.Generator) -> np.ndarray
     return across * ends[:, None] + out * bulge[:, None]
 
 
+def varied(
+    leaders: np.ndarray, count: int, rng: np.random.Generator, before: np.ndarray | None = None
+) -> np.ndarray:
+    """`count` paths near the first of `leaders`, beginning with it. `before` led until now."""
+    best, (horizon, size) = leaders[0], leaders.shape[1:]
+    end, share = best[-1], np.linspace(0, 1, horizon + 1)[1:, None]
+    ends = [leaders[:, -1].mean(axis=0) - end] if len(leaders) > 1 else []
+    if before is not None and (before[-1] != end).any():
+        ends.append(shorten(end - before[-1], 0.05))  # further the way that helped
+    wide, fresh = min(np.linalg.norm(end) / 2 + 0.03, 0.1), round(0.3 * count)
+    # Near and far at once, so that no step size need be guessed; and each with its opposite.
+    spreads = np.geomspace(wide, wide / 6, (count - fresh - len(ends) - 1) // 2)[:, None]
+    nudges = spreads * rng.normal(size=(len(spreads), size))
+    bends = np.concatenate([np.reshape(ends, (-1, size)), nudges, -nudges])
+    others = arcs(end + rng.normal(0, wide / 2, (fresh, size)), horizon, rng)
+    return np.concatenate([[best, share * end], others, best + share**2 * bends[:, None]])[:count]
+
+
 def to_actions(paths: np.ndarray, longest: float = MAX_STEP) -> np.ndarray:
     """The moves from each waypoint to the next."""
     return shorten(np.diff(paths, axis=-2, prepend=0), longest)

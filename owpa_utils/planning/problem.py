@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.task import ActionSpace
-
-lazy import torch
 
 
 @dataclass
@@ -27,14 +26,12 @@ class Problem:
     routes: list[np.ndarray] = field(default_factory=list)
     first: bool = True
     predictor_steps: int = 0
-    evaluate_goal: Callable[[Any], Any] | None = None
     space: ActionSpace = field(default_factory=ActionSpace)
 
-    def cost(self, actions: np.ndarray, goal_only: bool = False) -> np.ndarray:
-        """Candidates `[N, step, 3]` to their costs `[N]`, or to the goal's part of them."""
-        evaluate = (goal_only and self.evaluate_goal) or self.evaluate
+    def cost(self, actions: np.ndarray) -> np.ndarray:
+        """Candidates `[N, step, 3]` to their costs `[N]`."""
         with torch.no_grad():
-            costs = evaluate(self._spend(actions, 1))
+            costs = self.evaluate(self._spend(actions, 1))
         if costs.isinf().all():
             raise OwpaError(f"the cost is infinite for all {len(costs)} candidates")
         return costs.cpu().numpy()

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+lazy import torch
 
 from owpa_utils.declared.engine import Engine
 from owpa_utils.declared.facts import Fact, GoalFact, task_facts
 from owpa_utils.declared.geometry import SceneFacts
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.rollout import Rollout
-
-lazy import torch
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,9 @@ def judge(
         raise OwpaError("an episode is scored against facts that include a goal: give `facts`")
     path = rollout.kitchen.state(rollout.poses[None])
     # A touch can begin and end between two of the poses.
-    room = {n: np.minimum(c, 0) if rollout.touched(n).any() else c for n, c in path.clearances.items()}
+    room = {
+        n: np.minimum(c, 0) if rollout.touched(n).any() else c for n, c in path.clearances.items()
+    }
     path = replace(path, clearances=room).map(torch.tensor)
     slacks = {fact: fact.slack(path, scene)[0, -1].item() for fact in engine.goals}
     slacks |= {fact: fact.slack(path, scene).min().item() for fact in engine.guardrails}

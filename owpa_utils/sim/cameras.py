@@ -15,13 +15,12 @@ from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+lazy import mujoco
+lazy from OpenGL import GL
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim import BACKEND
 from owpa_utils.sim.scene import VISUAL_GROUP
-
-lazy import mujoco
-lazy from OpenGL import GL
 
 Size = tuple[int, int]  # height, width in pixels
 KEPT = 3  # scenes whose meshes and textures stay on the renderer

@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import mujoco
 
 from owpa_utils.errors import OwpaError, one_of, whole
 from owpa_utils.files import sha256
 from owpa_utils.sim.cameras import Size, render
 from owpa_utils.sim.seeds import LARGEST, stream
-from owpa_utils.sim.task import State
-
+from owpa_utils.sim.task import TASKS, State
 lazy from owpa_utils.sim.scene import Scene
 lazy from owpa_utils.sim.stepper import Simulator
 
 BUILTIN = "builtin"
 FRAME_SIZE = (168, 224)  # what the default encoder receives
-# Each is a function of a seed, an archive or None, and a change or None. It gives a `Simulator`
-# and a `Task`. Commands, Gymnasium and the chapters find their tasks here.
-TASKS = {"reach": "owpa_utils.sim.reaching:build"}
 
 
 class Kitchen:
@@ -89,6 +86,16 @@ class Kitchen:
         height, width = (whole("a frame's side", side, 1, 4096) for side in size)
         drawn = render(self.sim.model, poses.reshape(-1, poses.shape[-1]), names, (height, width))
         return drawn.result().reshape(*poses.shape[:-1], len(names), height, width, 3)
+
+    def pixels(self, points: Any, size: Size = FRAME_SIZE) -> np.ndarray:
+        """Where points `[..., 3]` lie in the fixed camera's frame: `[..., 2]`, right and down."""
+        name = next(iter(self.task.cameras.values()))
+        mujoco.mj_camlight(self.sim.model, self.sim.data)
+        camera, angle = self.sim.data.camera(name), self.sim.model.camera(name).fovy[0]
+        # A MuJoCo camera looks along its own -z, with y up.
+        local = (np.asarray(points) - camera.xpos) @ camera.xmat.reshape(3, 3)
+        focal = size[0] / 2 / np.tan(np.radians(angle / 2))
+        return np.array(size[::-1]) / 2 + focal * local[..., :2] / local[..., 2:] * [-1, 1]
 
     def state(self, joints: Any = None) -> State:
         """The simulator's truth `[...]`: now, or at the poses `[..., joint]`."""

@@ -19,7 +19,6 @@ from owpa_utils.sim.seeds import group_of, stream
 from owpa_utils.sim.stepper import Move, Simulator
 from owpa_utils.sim.task import HAND, KITCHEN, OBSTACLE, ActionSpace, Policy, State
 from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, along, propose
-
 lazy from owpa_utils.sim.archive import load
 
 TOLERANCE = 0.02  # from the goal, for success

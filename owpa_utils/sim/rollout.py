@@ -7,7 +7,6 @@ import numpy as np
 from owpa_utils.errors import having
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import State
-
 lazy from owpa_utils.sim.stepper import Move
 
 

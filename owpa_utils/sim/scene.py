@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-
 lazy import mujoco
 
 JOINTS = tuple(f"robot0_joint{i}" for i in range(1, 8))

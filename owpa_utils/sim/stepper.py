@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 from mujoco import rollout
-
 lazy from scipy.spatial.transform import Rotation
 
 from owpa_utils.errors import OwpaError, having
@@ -148,9 +147,7 @@ class Simulator:
         having("the fault", self.fault, "corrupt")
         hand, substeps = self.hand, round(TICK / model.opt.timestep)
         target = target_of(hand, self.fault.corrupt(command))
-        states = np.empty(
-            (1, substeps, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS))
-        )
+        states = np.empty((1, substeps, mujoco.mj_stateSize(model, _STATE.mjSTATE_FULLPHYSICS)))
         states[0, -1] = self._get(_STATE.mjSTATE_FULLPHYSICS)
         control = np.zeros((1, substeps, 6 + model.nv))
         counts = np.zeros((MAX_TICKS, substeps, model.nsensordata))

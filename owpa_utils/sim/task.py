@@ -8,12 +8,14 @@ import numpy as np
 
 from owpa_utils.errors import OwpaError
 from owpa_utils.sim.workspace import MAX_STEP, shorten
-
 lazy from owpa_utils.sim.scene import Box
 lazy from owpa_utils.sim.stepper import Move, Simulator
 
 HAND, OBSTACLE, KITCHEN = "hand", "coffee machine", "kitchen"
 Policy = Callable[[int], np.ndarray]  # from the step's number to an action
+# Each is a function of a seed, an archive or None, and a change or None. It gives a `Simulator`
+# and a `Task`. Commands, Gymnasium and the chapters find their tasks here.
+TASKS = {"reach": "owpa_utils.sim.reaching:build"}
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from owpa_utils.latent.device import device
-from owpa_utils.training.optimise import optimise
 from owpa_utils.latent.predictor import CODE, Predictor, aim, norm
 from owpa_utils.training.data import Transitions, augment
+from owpa_utils.training.optimise import optimise
 
 PAIRS, DECODED, MOVES, PUSHES = 32, 20, 3, 6
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from owpa_utils.latent.device import device
 from owpa_utils.latent.layers import Grid, patch_centres
-from owpa_utils.training.optimise import optimise
-from owpa_utils.latent.predictor import Predictor, norm
 from owpa_utils.latent.patch_probe import PatchProbe, Reading, fuse, side_view
-from owpa_utils.training.data import Transitions, Labels, augment
+from owpa_utils.latent.predictor import Predictor, norm
+from owpa_utils.training.data import Labels, Transitions, augment
+from owpa_utils.training.optimise import optimise
 
 SETS, FRAMES, POINTS = 32, 2, 48
 WRIST = (-0.05, 0.0, 0.17)  # from the hand. The arm often hides the fingers, but not this.

@@ -1,0 +1,1 @@
+"""Collecting rollouts, and fitting predictors and probes."""
