@@ -38,7 +38,7 @@ def begin() -> None:
 
 
 def _keep(kind: str, caption: str, suffix: str, write: Callable[[Path], Any]) -> None:
-    """Under `owpa run`, also write a file, numbered in the page's order and named by its caption."""
+    """Under `owpa run`, also write a file, numbered in order and named by its caption."""
     if folder := os.environ.get("OWPA_FILES"):
         place = len(list(Path(folder).glob(f"{kind}-*"))) + 1
         words = "-".join(re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:6])[:60]

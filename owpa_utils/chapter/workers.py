@@ -60,7 +60,7 @@ def run_all(
 
 
 def local_workers(models: Sequence[Any] = ()) -> int:
-    """`OWPA_WORKERS` if set; else one a core, as memory allows, and the GPU's if `models` use it."""
+    """`OWPA_WORKERS` if set; else one a core, as memory allows: the GPU's too, for `models`."""
     if chosen := os.environ.get("OWPA_WORKERS", "").strip():
         if not chosen.isdecimal() or int(chosen) < 1:
             raise OwpaError(f"OWPA_WORKERS must be a whole number of at least 1, not {chosen!r}")

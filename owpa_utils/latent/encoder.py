@@ -89,7 +89,7 @@ def _pretrained(folder: Path, blocks: int, video: bool) -> Network:
 
 
 def _small_dinov2(folder: Path, blocks: int, grid: list[int]) -> Network:
-    """What `_pretrained` gives for this model. Importing transformers takes longer than a chapter."""
+    """What `_pretrained` gives for this model. Importing transformers would take seconds."""
     saved = load_file(folder / "model.safetensors", str(device()))
     token, table = saved["embeddings.cls_token"], saved["embeddings.position_embeddings"]
     square = table[:, 1:].unflatten(1, (37, 37)).permute(0, 3, 1, 2)

@@ -136,7 +136,7 @@ def chunks(
 def imagine(
     world: WorldModel, context: Context, actions: Any, every_step: bool = True, wrist: bool = True
 ) -> Tensor:
-    """All the features `[candidate, step, camera, ...]` that follow actions `[candidate, step, 3]`."""
+    """All features `[candidate, step, camera, ...]` that follow actions `[candidate, step, 3]`."""
     with torch.no_grad():
         return torch.cat(list(chunks(world, context, tensor(actions), Wanted(every_step, wrist))))
 

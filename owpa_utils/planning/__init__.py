@@ -1,1 +1,1 @@
-"""Planners, costs, the episode loop and the scorer. Actions are `[candidate, step, size]` metres."""
+"""Planners, costs, the episode loop and the scorer. Actions are in metres."""

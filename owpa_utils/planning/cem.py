@@ -12,7 +12,7 @@ from owpa_utils.sim.workspace import HORIZON, MAX_STEP, propose, shorten
 
 @dataclass(frozen=True)
 class CEM:
-    """Draw candidates, keep the elites, and draw again. The defaults are the paper's full budget."""
+    """Draw candidates, keep the elites, and draw again. The defaults are the paper's."""
 
     candidates: int = 1024
     elites: int = 20

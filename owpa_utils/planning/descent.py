@@ -1,4 +1,4 @@
-"""Our planners: choose where to end, try a fan of arcs to there, and perhaps follow the gradient."""
+"""Our planners: try a fan of arcs, and perhaps follow the gradient."""
 
 from dataclasses import dataclass
 

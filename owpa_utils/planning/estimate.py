@@ -16,6 +16,7 @@ lazy from owpa_utils.latent.predictor import aim
 
 POINTS = 8  # the state is read this many times along each move
 SIGHTINGS = 6  # at most this many readings of the hand are averaged
+SURPRISE = 0.03  # metres: a hand seen further than this from where it was sent was held back
 
 
 def _sent(hands: Tensor, actions: Tensor) -> Tensor:
@@ -49,8 +50,10 @@ class Estimate:
         sightings = 1
         if command is not None and self.state:
             # The command carries earlier readings forward, and their errors partly cancel.
-            sightings = min(self.sightings + 1, SIGHTINGS)
-            hand = torch.lerp(_sent(self.now.hand, tensor(command)), state.hand, 1 / sightings)
+            expected = _sent(self.now.hand, tensor(command))
+            if (expected - state.hand).norm() < SURPRISE:
+                sightings = min(self.sightings + 1, SIGHTINGS)
+            hand = torch.lerp(expected, state.hand, 1 / sightings)
             state = replace(state, positions={**state.positions, HAND: hand})
         return replace(self, state=state, survey=survey, sightings=sightings, bias=None)
 

@@ -37,7 +37,7 @@ class Score:
 
     @property
     def reward(self) -> float:
-        """RoboJEPA's score: the share of the starting distance that is gone, whatever was touched."""
+        """RoboJEPA's score: the share of the starting distance that is gone, contact or not."""
         return max(0.0, 1 - self.distance / max(self.start_distance, 1e-9))
 
 

@@ -1,4 +1,4 @@
-"""From kitchens to weights. Each stage is a unit in the `store` it is given, so training resumes."""
+"""From kitchens to weights. Each stage is a unit in the `store` it is given, so it resumes."""
 
 import hashlib
 import json
