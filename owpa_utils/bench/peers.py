@@ -14,12 +14,14 @@ import numpy as np
 import torch
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.experiments.episode import run_episode
-from owpa_utils.experiments.tasks import declared_cost
+from owpa_utils.latent.models import load_models
 from owpa_utils.latent.predictor import shorten
-from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef
-from owpa_utils.planning.descent import Descent, first_stride, with_legs
+from owpa_utils.planning.declared_cost import declared_cost
+from owpa_utils.planning.descent import Descent
+from owpa_utils.planning.episode import run_episode
+from owpa_utils.planning.paths import first_stride, with_legs
 from owpa_utils.planning.problem import Planner, Problem
+from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.workspace import MAX_STEP
 
 FIRST_EFFORT = 3  # like ours, a peer searches this much longer at the first step
@@ -114,10 +116,11 @@ def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str,
         seconds += time.perf_counter() - started
         return plan
 
+    world, probe = load_models()
     for seed in seeds:
-        room = KitchenRef(seed).load()
-        cost = declared_cost(room, ProbeRef().load())
-        outcomes.append(run_episode(room, WeightsRef().load(), cost, timed).success)
+        room = load_kitchen(seed)
+        cost = declared_cost(room, probe)
+        outcomes.append(run_episode(room, world, cost, timed).success)
         if outcomes.count(False) > failures_allowed:
             break
     return {

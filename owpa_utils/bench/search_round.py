@@ -1,6 +1,5 @@
 """One round of 1024 candidates × 5 steps: our scoring beside a plain loop over the same weights."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -9,12 +8,15 @@ import torch
 from torch import Tensor
 
 from owpa_utils.api.stats import spearman
-from owpa_utils.experiments.candidates import first_round
-from owpa_utils.experiments.tasks import declared_cost, goal_images
-from owpa_utils.latent.device import device, full_precision
+from owpa_utils.bench.clock import clock
+from owpa_utils.latent.device import full_precision
+from owpa_utils.latent.models import load_models
 from owpa_utils.latent.predictor import Predictor
-from owpa_utils.measurements.references import KitchenRef, ProbeRef, WeightsRef, context_here
-from owpa_utils.planning.costs import Cost, ImageCost, look, score
+from owpa_utils.latent.world import observe, tensor
+from owpa_utils.planning.costs import Cost, ImageCost, goal_images, look, score
+from owpa_utils.planning.declared_cost import declared_cost
+from owpa_utils.sim.kitchens import load_kitchen
+from owpa_utils.sim.workspace import propose
 
 BATCHES = (8, 32, 128)
 
@@ -36,24 +38,26 @@ def plain_round(
     return torch.cat(costs)
 
 
+@torch.no_grad()
 def _timed(work: Callable[[], Tensor], repeats: int) -> tuple[float, np.ndarray]:
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         costs = work().cpu().numpy()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times), costs
 
 
 def compare_rounds(seed: int, candidates: int = 1024) -> dict[str, float]:
     """`round_speedup` is the smaller of the image cost's and the declared cost's."""
-    room, world = KitchenRef(seed).load(), WeightsRef().load()
+    kitchen, (world, probe) = load_kitchen(seed), load_models()
     costs = {
-        "image": ImageCost(goal_images(room, world)),
-        "declared": declared_cost(room, ProbeRef().load()),
+        "image": ImageCost(goal_images(kitchen, world)),
+        "declared": declared_cost(kitchen, probe),
     }
-    context = context_here(room, WeightsRef())
-    actions = torch.tensor(first_round(seed, 0, candidates), dtype=torch.float32, device=device())
+    kitchen.reset()
+    context = observe(kitchen, world)
+    actions = tensor(propose(kitchen.rng("candidates"), candidates))
     results: dict[str, float] = {}
     for name, cost in costs.items():
         look(world, context, cost)
