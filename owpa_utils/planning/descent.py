@@ -24,7 +24,7 @@ class Arcs:
     stride: float = 0.11
     told: bool = True
     trials: int = 14
-    first_rounds: int = 8
+    first_rounds: int = 14
     rounds: int = 2
 
     def __post_init__(self) -> None:
@@ -59,7 +59,9 @@ class Arcs:
         if kept:
             paths, rounds = varied(np.array(kept), self.trials, problem.rng), self.rounds - 1
         else:
-            ends = problem.rng.normal(0, 0.2, (self.first_rounds * self.trials, problem.space.size))
+            ends = problem.rng.normal(
+                0, 0.25, (self.first_rounds * self.trials, problem.space.size)
+            )
             paths, rounds = arcs(ends, self.horizon, problem.rng), self.first_rounds
         for _ in range(rounds):
             order = problem.cost(to_actions(paths, problem.space.longest)).argsort()

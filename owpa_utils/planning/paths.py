@@ -61,8 +61,11 @@ def with_legs(path: np.ndarray, count: int) -> np.ndarray:
 def first_stride(plan: np.ndarray, stride: float, steps_left: int) -> np.ndarray:
     """The plan, beginning with one useful move: short legs are merged, and a long one is cut."""
     # The stride grows when the steps that are left would not otherwise cover the route.
-    stride = max(stride, np.linalg.norm(plan, axis=1).sum() / max(steps_left - 4, 1))
-    while len(plan) > 1 and np.linalg.norm(plan[0]) < stride / 4:
+    length = np.linalg.norm(plan, axis=1).sum()
+    stride = max(stride, length / max(steps_left - 4, 1))
+    while len(plan) > 1 and np.linalg.norm(plan[0]) < max(
+        stride / 4, length / max(steps_left - 2, 1)
+    ):
         plan = np.concatenate([plan[:2].sum(axis=0, keepdims=True), plan[2:]])
     first = shorten(plan[:1], stride)
     rest = plan[:1] - first
