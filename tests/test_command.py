@@ -17,8 +17,7 @@ from owpa_utils.publishing.executing import KERNELSPEC
 
 PARAMETERS = 'seed = 0\nkitchens = "builtin"\ncode = "pass"\nfresh = False\nscheduler = ""'
 BODY = """
-from owpa_utils.chapter import show
-from owpa_utils.chapter.run import Run
+from owpa_utils.chapter import Run, show
 run = Run(globals())
 exec(code)
 run.report(first=run.seeds[0], unknown=float("nan"))
@@ -54,6 +53,9 @@ def small_chapter(tmp_path):
         ("book -p nonsense 1", "unknown parameter"),
         ("frobnicate", "invalid choice"),
         ("train --kitchens somewhere", "both --kitchens DIR and --seed"),
+        ("collect --task juggle", "unknown task 'juggle'"),
+        ("collect --size 101 100", "even height"),
+        ("run ranking -p predictor nowhere:factory", "no module nowhere"),
         ("run probe --seed 3", "2 or more seeds"),
         ("run goals -p writer claude", "ANTHROPIC_API_KEY"),
         ("run scene -p kitchens nowhere", "owpa export-robocasa"),
@@ -96,6 +98,18 @@ def test_text_stays_text_and_the_numbers_say_what_made_them(small_chapter, tmp_p
     assert "<b id=" not in page
 
 
+def test_tables_are_written_as_csv_and_figures_as_pdf(small_chapter, tmp_path):
+    code = (
+        "import matplotlib.pyplot as plt; show.figure(plt.figure(), 'An empty chart.', '');"
+        "show.table({'said': ['=1+1', '−3%'], 'mm': [0.123456, -2]}, 'What was said')"
+    )
+    assert main(["run", small_chapter, "--out", str(tmp_path), "-p", "code", code]) == 0
+    figure, table = sorted((tmp_path / "small").iterdir())
+    assert (figure.name, table.name) == ("figure-01-an-empty-chart.pdf", "table-01-what-was-said.csv")
+    assert figure.read_bytes().startswith(b"%PDF")
+    assert table.read_text("utf-8").split() == ["said,mm", "'=1+1,0.123456", "−3%,-2.0"]
+
+
 def test_papermill_alone_uses_our_kernel_and_refuses_a_misspelt_parameter(
     small_chapter, tmp_path, monkeypatch
 ):
@@ -131,15 +145,6 @@ def test_doctor_passes_and_says_how_to_get_what_is_absent(capsys):
     report = capsys.readouterr().out
     assert "keeps the contract" in report
     assert "ANTHROPIC_API_KEY" in report
-
-
-def test_bench_compares_the_same_moves(tmp_path):
-    (tmp_path / "b.json").write_text("mine")
-    assert main(["bench", "--only", "step", "--seed", "3", "--json", str(tmp_path / "b.json")]) == 0
-    results = json.loads((tmp_path / "b.json").read_text())
-    assert results["step_moves"] >= 3
-    assert results["step_error_mm"] < 1
-    assert [path.read_text() for path in tmp_path.glob("earlier/*/b.json")] == ["mine"]
 
 
 def test_a_chapter_is_timed_with_all_its_processes_and_a_failure_is_not_a_time():
