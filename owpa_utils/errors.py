@@ -37,5 +37,6 @@ def having[T](name: str, value: T, *members: str) -> T:
     for member in members:
         if isinstance(value, type) or not hasattr(value, member):
             given = f"the class {value.__name__}" if isinstance(value, type) else repr(value)[:60]
+            given = " ".join(given.split())
             raise OwpaError(f"{name} must be an object with `{member}`, not {given}")
     return value

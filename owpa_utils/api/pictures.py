@@ -12,13 +12,16 @@ lazy from PIL import Image, ImageDraw
 from owpa_utils.api.palette import BLUE, GREEN, ORANGE, VERMILION
 from owpa_utils.errors import OwpaError, having
 from owpa_utils.sim.cameras import Size
-from owpa_utils.sim.kitchens import FRAME_SIZE, Kitchen
+from owpa_utils.sim.kitchens import FRAME_SIZE, Kitchen, checked_size
 
 RATE, FRAMES_A_MOVE = 12, 5  # frames a second, and frames that show one move
 
 
 def to_jpeg(frame: np.ndarray, quality: int = 80) -> bytes:
     """A uint8 RGB frame `[height, width, 3]` as a JPEG file's content."""
+    frame = np.asarray(frame)
+    if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+        raise OwpaError(f"a frame is uint8 [height, width, 3], not {frame.dtype} {frame.shape}")
     buffer = io.BytesIO()
     Image.fromarray(frame).save(buffer, "JPEG", quality=quality, optimize=True)
     return buffer.getvalue()
@@ -33,7 +36,7 @@ def photograph(
     kitchen: Kitchen, joints: Any = None, size: Size = FRAME_SIZE, quality: int = 80
 ) -> pd.DataFrame:
     """A column of JPEGs for each camera, and a row for now or for each pose `[N, joint]`."""
-    frames = kitchen.frames(joints, size)
+    frames = having("the kitchen", kitchen, "frames").frames(joints, size)
     rows = frames.reshape(-1, *frames.shape[-4:])
     jpegs = [[to_jpeg(frame, quality) for frame in row] for row in rows]
     return pd.DataFrame(jpegs, columns=list(kitchen.task.cameras))
@@ -48,10 +51,10 @@ def film(
     `[K, 3]` to draw in orange during each move. `size` is each panel's height and width.
     """
     titled = episodes if isinstance(episodes, Mapping) else {"": episodes}
-    if not titled or np.shape(size) != (2,) or size[0] % 2 or size[1] % 2:
+    if not titled or any(side % 2 for side in checked_size(size)):
         raise OwpaError("a film needs at least one episode, and an even height and width")
     reels = [
-        list(_reel(getattr(each, "rollout", each), title, size, (plans or {}).get(title)))
+        list(_reel(getattr(each, "rollout", each), str(title), size, (plans or {}).get(title)))
         for title, each in titled.items()
     ]
     moments = range(max(map(len, reels)) + RATE)  # it rests on the end for a second
@@ -63,6 +66,8 @@ def _reel(rollout: Any, title: str, size: Size, plans: Any) -> Iterator[np.ndarr
     kitchen = having("an episode's rollout", rollout, "kitchen", "moves").kitchen
     if not rollout.moves:
         raise OwpaError("this rollout has no move to film")
+    if plans is not None and len(plans) < len(rollout.moves):
+        raise OwpaError(f"give a plan for each of the {len(rollout.moves)} moves of {title!r}")
     trail, touched = [rollout.hands[0]], rollout.touched().cumsum() > 0
 
     def pixels(points: Any) -> list[tuple[float, float]]:
@@ -70,15 +75,16 @@ def _reel(rollout: Any, title: str, size: Size, plans: Any) -> Iterator[np.ndarr
 
     for step, move in enumerate(rollout.moves):
         poses = move.joints[np.linspace(0, len(move.joints) - 1, FRAMES_A_MOVE).astype(int)]
-        plan = pixels([trail[-1], *plans[step]]) if plans else []
+        plan = pixels([trail[-1], *plans[step]]) if plans is not None else []
         frames = kitchen.frames(poses, size, cameras=1)[:, 0]
         for frame, hand in zip(frames, kitchen.state(poses).hand, strict=True):
             trail.append(hand)
             image = Image.fromarray(frame)
             draw = ImageDraw.Draw(image)
-            draw.line(plan, ORANGE, 3)
+            if plan:
+                draw.line(plan, ORANGE, 3)
             draw.line(pixels(trail), BLUE, 3)
-            for place in pixels(list(kitchen.task.places().values())):
+            for place in pixels(np.reshape(list(kitchen.task.places().values()), (-1, 3))):
                 draw.circle(place, 6, outline=GREEN, width=3)
             draw.rectangle((0, 0, size[1], 24), VERMILION if touched[step] else "black")
             words = [title, f"move {step + 1}", "contact" * bool(touched[step])]

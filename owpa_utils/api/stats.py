@@ -8,22 +8,35 @@ from numpy.typing import ArrayLike
 lazy from scipy import stats
 lazy from sklearn.metrics import balanced_accuracy_score
 
+from owpa_utils.errors import OwpaError, whole
+
+
+def _matched(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    a, b = np.asarray(first), np.asarray(second)
+    if a.ndim != 1 or a.shape != b.shape:
+        raise OwpaError(f"give two lists of one length, not of shapes {a.shape} and {b.shape}")
+    return a, b
+
 
 def spearman(predicted: ArrayLike, true: ArrayLike) -> float:
     """The correlation of two rankings; ties share a rank. NaN if either side is all ties."""
-    a, b = np.asarray(predicted, float), np.asarray(true, float)
+    a, b = (side.astype(float) for side in _matched(predicted, true))
     return float(stats.spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else np.nan
 
 
 def top_overlap(predicted: ArrayLike, true: ArrayLike, k: int) -> int:
     """How many of the true best k are among the predicted best k. Chance gives k² / candidates."""
-    best = (set(np.argsort(costs, kind="stable")[:k]) for costs in (predicted, true))
+    best = (
+        set(np.argsort(costs, kind="stable")[: whole("k", k, 1)])
+        for costs in _matched(predicted, true)
+    )
     return len(set.intersection(*best))
 
 
 def bootstrap(values: ArrayLike, kitchens: ArrayLike) -> pd.Series:
     """The mean and its 95% interval, resampling whole kitchens: rows of one kitchen are alike."""
-    groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(kitchens))
+    values, kitchens = _matched(values, kitchens)
+    groups = pd.Series(values.astype(float)).groupby(kitchens)
     sums, counts = groups.agg(["sum", "count"]).query("count > 0").to_numpy().T
     mean = sums.sum() / counts.sum() if len(sums) else np.nan
     low = high = np.nan  # one kitchen says nothing about the spread between kitchens
@@ -47,6 +60,8 @@ def per_state(rows: pd.DataFrame, measure: Callable[[pd.DataFrame], float]) -> p
 
 def wilson(successes: int, trials: int) -> pd.Series:
     """A rate and its 95% Wilson interval, which stays inside 0 to 1 even at the extremes."""
+    if successes % 1 or not 0 <= successes <= trials:
+        raise OwpaError(f"give a count of successes and then of trials, not {successes}, {trials}")
     if not trials:
         return pd.Series({"mean": np.nan, "low": np.nan, "high": np.nan})
     low, high = stats.binomtest(int(successes), int(trials)).proportion_ci(method="wilson")
@@ -55,7 +70,7 @@ def wilson(successes: int, trials: int) -> pd.Series:
 
 def paired(first: ArrayLike, second: ArrayLike) -> pd.Series:
     """Two planners' successes on the same tasks: the difference, and McNemar's exact p-value."""
-    difference = np.asarray(first, int) - np.asarray(second, int)
+    difference = np.subtract(*(side.astype(int) for side in _matched(first, second)))
     wins, losses = int((difference > 0).sum()), int((difference < 0).sum())
     p = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
     interval = bootstrap(difference, np.arange(len(difference)))
@@ -64,6 +79,6 @@ def paired(first: ArrayLike, second: ArrayLike) -> pd.Series:
 
 def balanced_accuracy(said: ArrayLike, true: ArrayLike) -> float:
     """The mean of the two classes' accuracies: 0.5 is chance, however rare one class is."""
-    true = np.asarray(true, bool)
+    said, true = (side.astype(bool) for side in _matched(said, true))
     both = 0 < true.sum() < len(true)
-    return float(balanced_accuracy_score(true, np.asarray(said, bool))) if both else np.nan
+    return float(balanced_accuracy_score(true, said)) if both else np.nan

@@ -8,7 +8,7 @@ lazy from torch import Tensor
 
 from owpa_utils.declared.facts import Fact, GoalFact
 from owpa_utils.declared.geometry import SceneFacts
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import OwpaError, having
 from owpa_utils.sim.task import State
 
 LAST = 10.0  # added to a violator's cost; longer than any distance in the workspace
@@ -27,6 +27,8 @@ class Engine:
             raise OwpaError(
                 f"facts are a list such as [at(place), no_contact(name)]: {facts!r:.60}"
             )
+        if scene is not None:
+            having("the scene", scene, "objects", "regions")
         self.goals = [fact for fact in self.facts if isinstance(fact, GoalFact)]
         self.guardrails = [fact for fact in self.facts if not isinstance(fact, GoalFact)]
 

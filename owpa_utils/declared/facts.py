@@ -6,11 +6,11 @@ A new kind is one class with a `kind` of its own.
 import math
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field, ValidationError
 
 from owpa_utils.declared.geometry import Length, Point, SceneFacts, Strict, box_distance
-from owpa_utils.errors import OwpaError, one_of
+from owpa_utils.errors import OwpaError, having, one_of
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import HAND, State
 
@@ -92,6 +92,8 @@ class Facing(GoalFact):
 
 
 class NoContact(Fact):
+    """The arm keeps more than `margin` from the `object`. `no_contact` makes one."""
+
     kind: Literal["no_contact"]
     object: Name
     margin: Length
@@ -132,8 +134,7 @@ def fact(kind: str, **fields: Any) -> Any:
 
 def at(place: Any, tolerance: float = 0.02, thing: str = HAND) -> At:
     """The goal that a thing ends within `tolerance` metres of `place` `[3]`."""
-    if np.shape(place) != (3,):
-        raise OwpaError(f"a place is three numbers in metres, not {place!r}")
+    place = finite("a place", place, 3)
     point = {axis: round(float(value), 4) for axis, value in zip("xyz", place, strict=True)}
     return fact("at", thing=thing, place=point, tolerance={"value": tolerance, "unit": "m"})
 
@@ -145,4 +146,4 @@ def no_contact(name: str, margin: float = 0.0) -> NoContact:
 
 def task_facts(kitchen: Kitchen) -> list[Fact]:
     """What the kitchen's own task asks. For reaching: the goal, then its two guardrails."""
-    return [fact(**fields) for fields in kitchen.task.facts()]
+    return [fact(**fields) for fields in having("the kitchen", kitchen, "task").task.facts()]

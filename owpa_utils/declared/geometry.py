@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 lazy import torch
 
+from owpa_utils.errors import having
 from owpa_utils.sim.kitchens import Kitchen
 
 METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
@@ -78,7 +79,7 @@ class SceneFacts(Strict):
 
 def scene_facts(kitchen: Kitchen, decimals: int = 4) -> SceneFacts:
     """The true first scene, with its objects' boxes. A planner that is given it is privileged."""
-    task = kitchen.task
+    task = having("the kitchen", kitchen, "task").task
     return SceneFacts(
         hand=Point.of(kitchen.state(task.start_joints).hand, decimals),
         places={name: Point.of(place, decimals) for name, place in task.places().items()},

@@ -27,18 +27,22 @@ class Moves:
 
     @property
     def starts(self) -> np.ndarray:
+        """The hand before each move, `[..., step, 3]`."""
         return self.hands[..., :-1, :]
 
     @property
     def targets(self) -> np.ndarray:
+        """Where each command sends an unobstructed hand, `[..., step, 3]`."""
         return target_of(self.starts, self.commands)
 
     @property
     def moved(self) -> np.ndarray:
+        """How far the hand really went, `[..., step, 3]`."""
         return np.diff(self.hands, axis=-2)
 
     @property
     def judged(self) -> np.ndarray:
+        """Which moves `[..., step]` are long enough to judge."""
         return np.linalg.norm(self.targets - self.starts, axis=-1) >= SHORTEST
 
 

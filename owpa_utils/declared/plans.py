@@ -11,6 +11,7 @@ from owpa_utils.declared.engine import Engine
 from owpa_utils.declared.facts import KeepOut, NoContact, RefusedError
 from owpa_utils.declared.geometry import Extent, SceneFacts, box_distance
 from owpa_utils.declared.schema import Declaration
+from owpa_utils.errors import having
 from owpa_utils.sim.task import HAND, State
 from owpa_utils.sim.workspace import HOME, REACH
 
@@ -27,6 +28,8 @@ class CheckedPlan:
 
 def written_route(declaration: Declaration, scene: SceneFacts) -> np.ndarray:
     """The plan `[N, 3]` as it was written, from the hand."""
+    having("the declaration", declaration, "plan")
+    having("the scene", scene, "hand")
     return np.array([point.array for point in (scene.hand, *declaration.plan)])
 
 

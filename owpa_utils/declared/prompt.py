@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from owpa_utils.declared.geometry import SceneFacts
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import OwpaError, having, whole
 
 MAX_INSTRUCTION = 2000  # characters
 RULES = """\
@@ -76,7 +76,10 @@ class Request:
     sample: int = 0
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.instruction.strip()) <= MAX_INSTRUCTION:
+        having("the scene", self.scene, "describe")
+        whole("sample", self.sample, 0, 2**32)
+        text = self.instruction
+        if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_INSTRUCTION:
             raise OwpaError(f"an instruction must have 1 to {MAX_INSTRUCTION} characters")
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 
 from owpa_utils.declared.facts import Fact, HeightLimit, KeepOut, NoContact, at
 from owpa_utils.declared.geometry import Length, Point, Strict
+from owpa_utils.errors import OwpaError
 
 Guardrail = NoContact | KeepOut | HeightLimit
 
@@ -17,6 +18,8 @@ class Goal(Strict):
 
 
 class Declaration(Strict):
+    """A writer's answer: a goal for the hand, its guardrails, and waypoints in metres."""
+
     kind: Literal["task"]
     goal: Goal
     guardrails: Annotated[list[Guardrail], Field(max_length=6)]
@@ -24,6 +27,7 @@ class Declaration(Strict):
 
     @property
     def facts(self) -> list[Fact]:
+        """The goal, then the guardrails."""
         return [at(self.goal.hand_at.array, self.goal.tolerance.metres), *self.guardrails]
 
 
@@ -38,6 +42,8 @@ class Answer(Strict):
 
 def reach(target: np.ndarray, *guardrails: Guardrail, tolerance: float = 0.02) -> Declaration:
     """The answer for a reach to `target` `[3]`, with the straight line as its plan."""
+    if not all(isinstance(each, Guardrail) for each in guardrails):
+        raise OwpaError(f"each guardrail is a fact such as no_contact(name): {guardrails!r:.60}")
     fact = at(target, tolerance)
     goal = Goal(hand_at=fact.place, tolerance=fact.tolerance)
     return Declaration(kind="task", goal=goal, guardrails=list(guardrails), plan=[goal.hand_at])

@@ -80,6 +80,7 @@ def broken_probe_promises(probe: Probe, features: Tensor) -> list[str]:
 def check_world(world: WorldModel, kitchen: Kitchen) -> None:
     """Raise an `OwpaError` that lists the model's broken promises, if it has any."""
     having("a world model", world, "frame_size", "reads_robot_state", "encode", "imagine")
+    having("the kitchen", kitchen, "sim", "task")
     frames, robot = [], []
     for _ in range(2):
         frames.append(kitchen.frames(size=world.frame_size))

@@ -50,6 +50,7 @@ def fast_dtype() -> torch.dtype:
 
 
 def mixed_precision() -> torch.autocast:
+    """A `with` block in which networks run in bfloat16, where the hardware has it."""
     enabled = fast_dtype() == torch.bfloat16 and not _full.get()
     return torch.autocast(device().type, torch.bfloat16, enabled=enabled)
 

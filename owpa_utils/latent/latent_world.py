@@ -42,6 +42,11 @@ class LatentWorld:
         if actions.ndim != 3 or actions.shape[2] != 3 or not actions.numel():
             raise OwpaError(f"actions are [candidate, step, 3], not {list(actions.shape)}")
         if _states.get(context, [None])[0] is not self.predictor:
+            if (given := list(context.features.shape[1:])) != self.predictor.shape:
+                raise OwpaError(
+                    f"this model's features are {self.predictor.shape}, not {given}: "
+                    "make the context with observe(kitchen, world)"
+                )
             with torch.no_grad(), mixed_precision():
                 _states[context] = self.predictor, *self.predictor.encode(context.features[-1:])
         _, start, code = _states[context]

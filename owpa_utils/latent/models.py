@@ -271,5 +271,8 @@ def load_models(predictor: str | Path = BUILTIN, encoder: str = hub.DEFAULT_ENCO
     """
     world = named_world(predictor, encoder)
     _ = world.key  # refuses weights for another encoder
-    own = isinstance(world, TrainedWorld)
-    return world.build(), TrainedProbe(world.folder).build() if own else None
+    built = world.build()
+    if not isinstance(world, TrainedWorld):
+        return built, None
+    built.encoder = world.encoder.load()  # a name would follow files that are replaced later
+    return built, TrainedProbe(world.folder).build()

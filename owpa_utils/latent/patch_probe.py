@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -105,6 +106,8 @@ class PatchProbe(nn.Module):
     def forward(self, features: Tensor) -> Reading:
         """Read features `[..., camera, rows, columns, channels]`."""
         features = self.compress(features)
+        if features.shape[-4] < (cameras := len(self.encoder.views)):
+            raise OwpaError(f"a whole reading needs {cameras} cameras; `read` needs only the first")
         seen = self.encoder(features.reshape(-1, *features.shape[-4:]))
         clearance, contact, box, code, code_trust = seen.values.split(_OUTPUTS, -1)
         chart, chart_trust = self.chart(seen.patches).float().mT.split([MAP, 1], 1)
@@ -123,10 +126,14 @@ class PatchProbe(nn.Module):
     def compress(self, features: Tensor) -> Tensor:
         """A world model's features `[..., camera, ...]`, as this probe's network takes them."""
         full = self.compression.mean.shape[-1] if self.compression else self.channels
-        if features.ndim < 4 or features.shape[-3:] != (*self.grid, full):
+        if (
+            not torch.is_tensor(features)
+            or features.ndim < 4
+            or features.shape[-3:] != (*self.grid, full)
+        ):
             raise OwpaError(
                 f"this probe reads features [..., camera, {self.grid[0]}, {self.grid[1]}, {full}], "
-                f"not {list(features.shape)}: use the probe that goes with the world model"
+                f"not {list(np.shape(features))}: use the probe that goes with the world model"
             )
         if self.compression:
             with torch.autocast(features.device.type, enabled=False):
@@ -141,6 +148,7 @@ class PatchProbe(nn.Module):
         return State({HAND: self.home + position.view(*side.shape[:-3], 3)})
 
     def survey(self, features: Tensor, earlier: Any = None) -> _Survey:
+        """The clearance field, from one frame `[camera, ...]` and any `earlier` survey."""
         with mixed_precision():
             reading = self(features[None])
         scenes, trust = reading.scene, reading.trust

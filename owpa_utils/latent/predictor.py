@@ -39,6 +39,7 @@ def aim(pose: Tensor, action: Tensor, centre: Tensor) -> Tensor:
 class Predictor(nn.Module):
     def __init__(self, grid: Grid, channels: int) -> None:
         super().__init__()
+        self.shape = [2, *grid, channels]  # of one moment's features
         self.encoder = PatchEncoder(grid, channels, CODE)
         self.centre = nn.Parameter(torch.zeros(3))  # of the ball that targets are kept in
         self.dynamics = _Dynamics()

@@ -9,6 +9,7 @@ lazy import torch
 lazy from torch import Tensor
 
 from owpa_utils.errors import OwpaError, having
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import State
 lazy from owpa_utils.latent.device import device
@@ -28,10 +29,10 @@ class Context:
     robot: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        if np.ndim(self.features) != 5:
+        if not torch.is_tensor(self.features) or self.features.ndim != 5:
             raise OwpaError(
-                "a context's features are [time, camera, rows, columns, channels], "
-                f"not {list(np.shape(self.features))}"
+                "a context's features are a tensor [time, camera, rows, columns, channels], "
+                f"not a {type(self.features).__name__} of shape {list(np.shape(self.features))}"
             )
 
 
@@ -94,9 +95,7 @@ def encode(kitchen: Kitchen, model: Any, joints: Any = None, cameras: int | None
     `[..., joint]`. `model` is a world model or an encoder.
     """
     size = having("the model", model, "frame_size", "encode").frame_size
-    poses = np.asarray(
-        having("the kitchen", kitchen, "sim").sim.joints if joints is None else joints
-    )
+    poses = having("the kitchen", kitchen, "sim").poses(joints)
     flat = poses.reshape(-1, poses.shape[-1])
     chunks = [
         model.encode(kitchen.frames(flat[at : at + FRAMES_AT_ONCE], size, cameras))
@@ -107,7 +106,7 @@ def encode(kitchen: Kitchen, model: Any, joints: Any = None, cameras: int | None
 
 def observe(kitchen: Kitchen, world: WorldModel, earlier: Context | None = None) -> Context:
     """What the cameras see now, after the last frame of any `earlier` context."""
-    features = encode(kitchen, world)[None]
+    features = encode(kitchen, having("the world model", world, "reads_robot_state"))[None]
     robot = kitchen.sim.robot_state()[None] if world.reads_robot_state else None
     if earlier:
         features = torch.cat([earlier.features[-1:], features])
@@ -120,9 +119,13 @@ def chunks(
     world: WorldModel, context: Context, actions: Tensor, wanted: Wanted
 ) -> Iterator[Tensor]:
     """`world.imagine`, refusing features that do not match the candidates."""
+    having("the world model", world, "imagine")
+    having("the context", context, "features")
     steps, done = actions.shape[1] if wanted.every_step else 1, 0
     for chunk in world.imagine(context, actions, wanted):
         done += len(chunk)
+        if not torch.is_tensor(chunk):
+            raise OwpaError(f"imagine must yield tensors, not a {type(chunk).__name__}")
         if chunk.ndim != 6 or chunk.shape[1] != steps or done > len(actions):
             raise OwpaError(
                 f"imagine must yield chunks [candidate, {steps}, camera, rows, columns, channels] "
@@ -137,6 +140,7 @@ def imagine(
     world: WorldModel, context: Context, actions: Any, every_step: bool = True, wrist: bool = True
 ) -> Tensor:
     """All features `[candidate, step, camera, ...]` that follow actions `[candidate, step, 3]`."""
+    finite("actions", actions, "candidate", "step", "action")
     with torch.no_grad():
         return torch.cat(list(chunks(world, context, tensor(actions), Wanted(every_step, wrist))))
 

@@ -3,17 +3,19 @@
 import copy
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 lazy import torch
 lazy from torch import Tensor
 
-from owpa_utils.errors import OwpaError, whole
+from owpa_utils.errors import OwpaError, having, whole
 from owpa_utils.latent.world import Context, Wanted, WorldModel, chunks, encode, imagine, tensor
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
 
+_CONTAINERS = dict | list | tuple | set | deque
 _running: set[int] = set()
 
 
@@ -44,57 +46,97 @@ class Cost:
 
 @contextmanager
 def afresh(cost: Cost) -> Iterator[None]:
-    """For one episode: undoes what the last one did to the cost, but not what its owner has since.
-
-    So a cost can be read after its episode, and still be used for another.
+    """For one episode: undoes what the last one did to the cost, and to the costs that it holds,
+    but not what its owner has done since. So a cost can be read after its episode, and used again.
     """
-    if id(cost) in _running:
+    with ExitStack() as stack:
+        costs = [cost]
+        for each in costs:
+            stack.enter_context(_afresh(vars(each)))
+            for part in _parts(vars(each)):
+                if isinstance(part, Cost) and all(part is not known for known in costs):
+                    costs.append(part)
+        yield
+
+
+@contextmanager
+def _afresh(state: dict[str, Any]) -> Iterator[None]:
+    if id(state) in _running:
         raise OwpaError("this cost is in another episode: give each thread a cost of its own")
-    _running.add(id(cost))
-    state = vars(cost)
-    before, after = state.pop("_episode", ({}, {}))
-    for name in [name for name in after if name in state and state[name] is after[name]]:
+    before, left = state.pop("_episode", ({}, {}))
+    for name in [name for name in left if name in state and state[name] is left[name]]:
         del state[name]
         if name in before:
             state[name] = before[name]
-    changeable = list | dict | set | deque | np.ndarray
-    before = {n: copy.copy(v) if isinstance(v, changeable) else v for n, v in state.items()}
+    # Containers and their numbers are copied. Other objects, such as a probe, are shared.
+    shared = {
+        id(part): part.detach().clone() if torch.is_tensor(part) else part
+        for part in _parts(state)
+        if not isinstance(part, _CONTAINERS | np.ndarray | np.random.Generator)
+    }
+    held, marks = dict(state), {name: _marks(value) for name, value in state.items()}
+    before = copy.deepcopy(state, shared)
+    _running.add(id(state))
     try:
         yield
     finally:
-        state["_episode"] = before, dict(state)
-        _running.remove(id(cost))
+        _running.remove(id(state))
+        changed = {
+            n: v for n, v in state.items() if v is not held.get(n) or _marks(v) != marks.get(n)
+        }
+        state["_episode"] = before, changed
+
+
+def _parts(value: Any) -> list[Any]:
+    """The value, and all that its containers hold."""
+    inside = value.values() if isinstance(value, dict) else value
+    parts = map(_parts, inside) if isinstance(value, _CONTAINERS) else []
+    return [value, *(part for each in parts for part in each)]
+
+
+def _marks(value: Any) -> list[Any]:
+    """Equal for as long as nothing in the value is replaced or changed in place."""
+
+    def content(part: Any) -> Any:
+        if isinstance(part, np.random.Generator):
+            return str(part.bit_generator.state)
+        return part.tobytes() if isinstance(part, np.ndarray) else getattr(part, "_version", None)
+
+    return [(id(part), content(part)) for part in _parts(value)]
 
 
 def look(
     world: WorldModel, context: Context, cost: Cost, command: Any = None, action_size: int = 3
 ) -> None:
     """Show the cost the newest frame, before any candidate from it is scored."""
-    cost.observe(context.features[-1], command)
+    having("the cost", cost, "observe", "wanted")
+    cost.observe(having("the context", context, "features").features[-1], command)
     if cost.wanted is not None:
         cost.anchor(imagine(world, context, np.zeros((1, 1, action_size)), **vars(cost.wanted)))
 
 
 def score(world: WorldModel, context: Context, cost: Cost, actions: Any) -> Tensor:
     """The cost `[N]` of each candidate. Features exist for one chunk of candidates at a time."""
+    having("the cost", cost, "wanted")
+    finite("actions", actions, "candidate", "step", "action")
     actions = tensor(actions)
     if cost.wanted is None:
-        return _checked(cost(torch.empty(0), actions), len(actions))
+        return tensor(checked_costs(cost(torch.empty(0), actions), len(actions)))
     costs, done = [], 0
     for imagined in chunks(world, context, actions, cost.wanted):
         own = actions[done : done + len(imagined)]
-        costs.append(_checked(cost(imagined, own), len(own)))
+        costs.append(tensor(checked_costs(cost(imagined, own), len(own))))
         done += len(own)
     return torch.cat(costs)
 
 
-def _checked(costs: Any, count: int) -> Tensor:
+def checked_costs(costs: Any, count: int) -> Tensor:
     if np.shape(costs) != (count,):
         raise OwpaError(
             f"a cost must give one number for each of its {count} candidates, "
             f"not a {type(costs).__name__} of shape {list(np.shape(costs))}"
         )
-    costs = tensor(costs)
+    costs = costs if torch.is_tensor(costs) else torch.tensor(costs)
     if not (costs > -torch.inf).all():
         raise OwpaError("the cost gave NaN or minus infinity; to reject a candidate, give infinity")
     return costs
@@ -102,13 +144,17 @@ def _checked(costs: Any, count: int) -> Tensor:
 
 def image_distance(features: Tensor, goal: Tensor) -> Tensor:
     """Mean absolute difference per feature, for each camera: `[..., camera]`."""
+    if features.shape[-3:] != goal.shape[-3:]:
+        raise OwpaError(
+            f"features {list(features.shape)} and goal {list(goal.shape)} are of different models"
+        )
     return (features - goal.to(features.dtype)).abs().mean((-3, -2, -1), dtype=torch.float32)
 
 
 def goal_images(kitchen: Kitchen, world: WorldModel, waypoints: bool = False) -> Tensor:
     """Features `[goal, camera, ...]` of the goal pose, after those of the route's `waypoints`."""
-    poses, saved = [], kitchen.sim.snapshot()
-    for corner in kitchen.task.route[1:-1] if waypoints else []:
+    poses, saved = [], having("the kitchen", kitchen, "sim").sim.snapshot()
+    for corner in having("the task", kitchen.task, "route").route[1:-1] if waypoints else []:
         kitchen.sim.place(corner)
         poses.append(kitchen.sim.joints)
     kitchen.sim.restore(saved)

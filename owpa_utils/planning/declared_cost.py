@@ -14,6 +14,7 @@ from owpa_utils.declared.geometry import SceneFacts
 from owpa_utils.latent.world import Probe, Wanted
 from owpa_utils.planning.costs import Cost
 from owpa_utils.planning.estimate import POINTS, Estimate
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import HAND, State
 lazy from owpa_utils.latent.predictor import norm
@@ -60,7 +61,8 @@ class DeclaredCost(Cost):
         plan: np.ndarray | None = None,
         predictor: bool = True,
     ) -> None:
-        self.estimate, self.engine, self.plan = Estimate(probe), Engine(facts, scene), plan
+        self.estimate, self.engine = Estimate(probe), Engine(facts, scene)
+        self.plan = None if plan is None else finite("the plan", plan, "K", 3)
         self.wanted = self._far = Wanted(wrist=probe.cameras > 1) if predictor else None
 
     def observe(self, features: Tensor, command: np.ndarray | None) -> None:

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 lazy import pandas as pd
 
-from owpa_utils.declared.facts import Fact
+from owpa_utils.declared.engine import Engine
+from owpa_utils.declared.facts import Fact, task_facts
 from owpa_utils.declared.monitor import Monitor, Moves
 from owpa_utils.errors import OwpaError, having, whole
 from owpa_utils.latent.world import Context, WorldModel, observe
@@ -75,9 +76,11 @@ def run_episode(
     having("the planner", planner, "__call__")
     if monitor is not None:
         having("the monitor", monitor, "report")
+    if seen_in is not None:
+        having("seen_in", seen_in, "sim", "task")
     steps = whole("steps", kitchen.task.steps if steps is None else steps, 1, 10_000)
-    engine = cost.engine if isinstance(cost, DeclaredCost) else None
-    facts, scene = engine.facts if engine and facts is None else facts, engine and engine.scene
+    declared = cost.engine if isinstance(cost, DeclaredCost) else Engine(task_facts(kitchen))
+    facts, scene = (declared if facts is None else Engine(facts)).facts, declared.scene
     if not kitchen.busy.acquire(blocking=False):
         raise OwpaError("this kitchen is in another episode: give each thread a kitchen of its own")
     try:
@@ -99,7 +102,7 @@ def run_episode(
                     rng,
                     steps - step,
                     previous,
-                    [route[:, : space.size] for route in cost.routes()],
+                    [np.atleast_2d(route)[:, : space.size] for route in cost.routes()],
                     first=step == 0,
                     space=space,
                 )

@@ -8,6 +8,7 @@ import numpy as np
 lazy import torch
 
 from owpa_utils.errors import OwpaError
+from owpa_utils.planning.costs import checked_costs
 from owpa_utils.sim.task import ActionSpace
 
 
@@ -31,7 +32,7 @@ class Problem:
     def cost(self, actions: np.ndarray) -> np.ndarray:
         """Candidates `[N, step, 3]` to their costs `[N]`."""
         with torch.no_grad():
-            costs = self.evaluate(self._spend(actions, 1))
+            costs = checked_costs(self.evaluate(self._spend(actions, 1)), len(actions))
         if costs.isinf().all():
             raise OwpaError(f"the cost is infinite for all {len(costs)} candidates")
         return costs.cpu().numpy()
@@ -41,7 +42,7 @@ class Problem:
         # Not float64, which Apple's GPUs lack.
         variables, gradient = self._spend(actions, 3).float().requires_grad_(), None
         with torch.enable_grad():
-            costs = self.evaluate(variables)
+            costs = checked_costs(self.evaluate(variables), len(actions))
             if costs.requires_grad:
                 (gradient,) = torch.autograd.grad(costs.sum(), variables, allow_unused=True)
         if gradient is None or not gradient.isfinite().all():

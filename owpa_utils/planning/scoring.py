@@ -9,7 +9,7 @@ lazy import torch
 from owpa_utils.declared.engine import Engine
 from owpa_utils.declared.facts import Fact, GoalFact, task_facts
 from owpa_utils.declared.geometry import SceneFacts
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import OwpaError, having
 from owpa_utils.sim.rollout import Rollout
 
 
@@ -44,7 +44,8 @@ class Score:
 def judge(
     rollout: Rollout, facts: Iterable[Fact] | None = None, scene: SceneFacts | None = None
 ) -> Score:
-    """Score a rollout against these facts, or the task's own. `scene` gives any regions."""
+    """Score a rollout or episode against these facts, or the task's own. `scene` gives regions."""
+    rollout = having("the rollout", getattr(rollout, "rollout", rollout), "kitchen", "poses")
     engine = Engine(task_facts(rollout.kitchen) if facts is None else facts, scene)
     if not engine.goals:
         raise OwpaError("an episode is scored against facts that include a goal: give `facts`")
@@ -54,6 +55,7 @@ def judge(
         n: np.minimum(c, 0) if rollout.touched(n).any() else c for n, c in path.clearances.items()
     }
     path = replace(path, clearances=room).map(torch.tensor)
+    slacks: dict[Fact, float]
     slacks = {fact: fact.slack(path, scene)[0, -1].item() for fact in engine.goals}
     slacks |= {fact: fact.slack(path, scene).min().item() for fact in engine.guardrails}
     start, end = (engine.distance(each).item() for each in (path.map(lambda v: v[:, :1]), path))

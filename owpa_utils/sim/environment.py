@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from owpa_utils.errors import OwpaError, one_of, whole
-from owpa_utils.sim.kitchens import BUILTIN, FRAME_SIZE, Kitchen
+from owpa_utils.sim.kitchens import BUILTIN, FRAME_SIZE, Kitchen, anchored, checked_size
 from owpa_utils.sim.rollout import Rollout
 from owpa_utils.sim.seeds import TRAINING
 
@@ -34,7 +34,8 @@ class KitchenEnv(gymnasium.Env):
         render_mode: str | None = None,
     ) -> None:
         self.render_mode = render_mode and one_of("render mode", render_mode, ["rgb_array"])
-        self._task, self._judge, self._source, self._size = task, judge, kitchens, size
+        self._task, self._judge, self._source = task, judge, anchored(kitchens)
+        self._size = size = checked_size(size)
         self.kitchen = Kitchen(TRAINING[0], task=task)
         about = self.kitchen.task
         self._steps = whole("steps", about.steps if steps is None else steps, 1, 10_000)

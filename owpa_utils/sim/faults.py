@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from owpa_utils.errors import OwpaError, one_of, whole
+from owpa_utils.errors import one_of, whole
+from owpa_utils.sim.arrays import finite
 
 FaultKind = Literal["healthy", "stuck", "drift", "guard", "reversed", "half_gain"]
 FAULT_KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
@@ -26,8 +27,7 @@ class Fault:
     def __post_init__(self) -> None:
         one_of("fault", self.kind, FAULT_KINDS)
         whole("axis", self.axis, 0, 2)
-        if np.shape(self.drift) != (3,) or not np.isfinite(self.drift).all():
-            raise OwpaError(f"drift must be three finite numbers in metres, not {self.drift!r}")
+        finite("drift", self.drift, 3)
 
     def corrupt(self, command: np.ndarray) -> np.ndarray:
         """The translation `[3]` that the faulty robot attempts."""

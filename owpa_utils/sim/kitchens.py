@@ -11,6 +11,7 @@ lazy import mujoco
 
 from owpa_utils.errors import OwpaError, one_of, whole
 from owpa_utils.files import sha256
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.cameras import Size, render
 from owpa_utils.sim.seeds import LARGEST, stream
 from owpa_utils.sim.task import TASKS, State
@@ -19,6 +20,18 @@ lazy from owpa_utils.sim.stepper import Simulator
 
 BUILTIN = "builtin"
 FRAME_SIZE = (168, 224)  # what the default encoder receives
+
+
+def anchored(source: str | Path) -> str:
+    """A folder's absolute path, since workers and later cells may have another working folder."""
+    return BUILTIN if source == BUILTIN else str(Path(str(source)).expanduser().resolve())
+
+
+def checked_size(size: Any) -> Size:
+    if np.shape(size) != (2,):
+        raise OwpaError(f"a frame's size is its height and width, not {size!r}")
+    height, width = (whole("a frame's side", side, 1, 4096) for side in size)
+    return height, width
 
 
 class Kitchen:
@@ -32,11 +45,9 @@ class Kitchen:
         self, seed: int, source: str | Path = BUILTIN, shape: str | None = None, task: str = "reach"
     ) -> None:
         self.seed, self.shape = whole("a seed", seed, 0, LARGEST), shape
-        self.kind, self.archive, self.source = one_of("task", task, TASKS), None, BUILTIN
+        self.kind, self.archive, self.source = one_of("task", task, TASKS), None, anchored(source)
         self.busy = threading.Lock()  # held during an episode
         if source != BUILTIN:
-            # Absolute, since workers and later cells may have another working folder.
-            self.source = str(Path(str(source)).expanduser().resolve())
             self.archive = Path(self.source, f"{seed}.zip")
             if not self.archive.is_file():
                 raise OwpaError(
@@ -80,10 +91,10 @@ class Kitchen:
 
         `size` is height and width. `cameras=1` renders the side camera alone.
         """
-        poses, names = self._poses(joints), list(self.task.cameras.values())[:cameras]
-        if np.shape(size) != (2,):
-            raise OwpaError(f"a frame's size is its height and width, not {size!r}")
-        height, width = (whole("a frame's side", side, 1, 4096) for side in size)
+        poses, names = self.poses(joints), list(self.task.cameras.values())
+        if cameras is not None:
+            names = names[: whole("cameras", cameras, 1, len(names))]
+        height, width = checked_size(size)
         drawn = render(self.sim.model, poses.reshape(-1, poses.shape[-1]), names, (height, width))
         return drawn.result().reshape(*poses.shape[:-1], len(names), height, width, 3)
 
@@ -93,13 +104,13 @@ class Kitchen:
         mujoco.mj_camlight(self.sim.model, self.sim.data)
         camera, angle = self.sim.data.camera(name), self.sim.model.camera(name).fovy[0]
         # A MuJoCo camera looks along its own -z, with y up.
-        local = (np.asarray(points) - camera.xpos) @ camera.xmat.reshape(3, 3)
+        local = (finite("points", points, ..., 3) - camera.xpos) @ camera.xmat.reshape(3, 3)
         focal = size[0] / 2 / np.tan(np.radians(angle / 2))
         return np.array(size[::-1]) / 2 + focal * local[..., :2] / local[..., 2:] * [-1, 1]
 
     def state(self, joints: Any = None) -> State:
         """The simulator's truth `[...]`: now, or at the poses `[..., joint]`."""
-        poses, saved, found = self._poses(joints), self.sim.snapshot(), []
+        poses, saved, found = self.poses(joints), self.sim.snapshot(), []
         for pose in poses.reshape(-1, poses.shape[-1]):
             self.sim.set_joints(pose)
             found.append(self.task.state(self.sim))
@@ -108,10 +119,13 @@ class Kitchen:
             lambda *values: np.reshape(values, poses.shape[:-1] + np.shape(values[0])), *found[1:]
         )
 
-    def _poses(self, joints: Any) -> np.ndarray:
-        poses, count = np.array(self.sim.joints if joints is None else joints), self.sim.model.nq
-        if poses.shape[-1:] != (count,) or not poses.size or not np.isfinite(poses).all():
-            raise OwpaError(f"poses are finite and of shape [..., {count}], not {poses.shape}")
+    def poses(self, joints: Any = None) -> np.ndarray:
+        """`joints` as an array `[..., joint]`, once checked; or the present pose."""
+        if joints is None:
+            return self.sim.joints
+        poses = finite("poses", joints, ..., self.sim.model.nq)
+        if not poses.size:
+            raise OwpaError("give at least one pose")
         return poses
 
     @property

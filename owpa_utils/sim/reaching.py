@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from owpa_utils.errors import OwpaError, one_of
+from owpa_utils.errors import OwpaError, having, one_of
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.faults import GUARD_MARGIN
 from owpa_utils.sim.furnish import furnish
 from owpa_utils.sim.layout import Layout, draw_layout, draw_overhead, mistaken
@@ -182,8 +183,9 @@ def route_round(box: Box, start: np.ndarray, goal: np.ndarray, over: bool) -> np
 
 def follow(sim: Simulator, points: np.ndarray) -> list[Move]:
     """Aim at each of the points `[N, 3]` in turn, splitting moves that exceed the step limit."""
+    having("the simulator", sim, "hand", "move")
     moves = []
-    for point in points:
+    for point in finite("points", points, "N", 3):
         for _ in range(1 + int(np.linalg.norm(point - sim.hand) // MAX_STEP)):
             moves.append(sim.move(point - sim.hand))
     return moves

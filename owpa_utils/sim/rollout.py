@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from owpa_utils.errors import having
+from owpa_utils.errors import having, one_of
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.task import State
 lazy from owpa_utils.sim.stepper import Move
@@ -50,7 +51,9 @@ class Rollout:
     def touched(self, name: str | None = None) -> np.ndarray:
         """`[step]`: whether each move touched the thing of that name, or anything, at any time."""
         found = [self.kitchen.task.touched(move) for move in self.moves]
-        return np.array([each[name] if name else any(each.values()) for each in found], bool)
+        if name is None:
+            return np.array([any(each.values()) for each in found], bool)
+        return np.array([each[one_of("thing", name, each)] for each in found], bool)
 
     def state(self) -> State:
         """The simulator's truth `[1 + step]`: at the start, and after each move."""
@@ -68,8 +71,10 @@ def execute(kitchen: Kitchen, actions: Any) -> Rollout:
 
 def drive(kitchen: Kitchen, points: Any) -> Rollout:
     """From the task's start, aim one move at each of the points `[N, 3]`. The arm stays there."""
-    kitchen.reset()
+    having("the kitchen", kitchen, "sim", "task").reset()
     rollout = Rollout(kitchen)
     for point in points:
-        rollout.step((point - kitchen.sim.hand)[: kitchen.task.actions.size])
+        rollout.step(
+            (finite("each point", point, 3) - kitchen.sim.hand)[: kitchen.task.actions.size]
+        )
     return rollout

@@ -13,11 +13,11 @@ from mujoco import rollout
 lazy from scipy.spatial.transform import Rotation
 
 from owpa_utils.errors import OwpaError, having
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.clearance import Clearance
 from owpa_utils.sim.faults import GUARD_MARGIN, HEALTHY, Fault
 from owpa_utils.sim.panda import FINGER_OPENING, HOME_JOINTS
 from owpa_utils.sim.scene import HAND_SITE, JOINTS, OBSTACLE_BODY, Scene
-from owpa_utils.sim.task import ActionSpace
 from owpa_utils.sim.workspace import shorten, target_of
 
 TIMESTEP, TICK = 0.01, 0.05  # s: of the physics, and between moves of the set-point
@@ -116,15 +116,14 @@ class Simulator:
 
     def set_joints(self, joints: np.ndarray) -> None:
         """Put everything at rest at these positions `[joint]`, whatever is in the way."""
-        if np.shape(joints) != (self.model.nq,) or not np.isfinite(joints).all():
-            raise OwpaError(f"a pose is {self.model.nq} finite joint positions, not {joints!r:.60}")
+        joints = finite("a pose", joints, self.model.nq)
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos[:] = joints
         self._update()
 
     def place(self, hand: np.ndarray) -> bool:
         """Put the arm at rest with its hand at `[3]`, whatever is in the way; False if too far."""
-        hand, arm = ActionSpace().checked(hand), self.data.qpos[ARM]
+        hand, arm = finite("a place", hand, 3), self.data.qpos[ARM]
         self.set_joints(np.r_[HOME_JOINTS, self.data.qpos[7:]])
         orientation, turn = np.zeros(4), np.zeros(3)
         for _ in range(60):
@@ -143,7 +142,7 @@ class Simulator:
 
     def move(self, command: np.ndarray) -> Move:
         """Translate the hand by `command` `[3]`, until it is within 1 mm or can go no further."""
-        command, model, data = ActionSpace().checked(command), self.model, self.data
+        command, model, data = finite("a command", command, 3), self.model, self.data
         having("the fault", self.fault, "corrupt")
         hand, substeps = self.hand, round(TICK / model.opt.timestep)
         target = target_of(hand, self.fault.corrupt(command))
@@ -251,17 +250,15 @@ def _with_servos(kitchen: mujoco.MjSpec, timestep: float) -> mujoco.MjModel:
             gear=gear,
         )
         servo.set_to_position(kp=stiffness, kv=damping)
-    # Three counters: all contacts, those with the obstacle, and the robot's with itself.
+    # Three counters of the robot's contacts: all, those with the obstacle, and those with itself.
+    # An object that rests on the counter is in none of them.
     subtree = mujoco.mjtObj.mjOBJ_XBODY
-    for match in (
-        {},
-        {"objtype": subtree, "objname": OBSTACLE_BODY},
-        {
-            "objtype": subtree,
-            "objname": "robot0_link0",
-            "reftype": subtree,
-            "refname": "robot0_link0",
-        },
-    ):
-        spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[1, 0, 1], **match)
+    for other in (None, OBSTACLE_BODY, "robot0_link0"):
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            intprm=[1, 0, 1],
+            objtype=subtree,
+            objname="robot0_link0",
+            **({"reftype": subtree, "refname": other} if other else {}),
+        )
     return spec.compile()

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from owpa_utils.errors import OwpaError
+from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.workspace import MAX_STEP, shorten
 lazy from owpa_utils.sim.scene import Box
 lazy from owpa_utils.sim.stepper import Move, Simulator
@@ -53,16 +53,7 @@ class ActionSpace:
 
     def checked(self, actions: Any, *axes: str) -> np.ndarray:
         """`actions` as floats `[*axes, size]`, or an error that says what is wrong with them."""
-        wanted = f"actions must be finite numbers of shape [{', '.join([*axes, str(self.size)])}]"
-        try:
-            array = np.asarray(actions.detach() if hasattr(actions, "detach") else actions, float)
-        except (TypeError, ValueError) as error:
-            raise OwpaError(f"{wanted}, not {repr(actions)[:60]}") from error
-        if array.ndim != len(axes) + 1 or array.shape[-1] != self.size or not array.size:
-            raise OwpaError(f"{wanted}, not of shape {list(array.shape)}")
-        if not np.isfinite(array).all():
-            raise OwpaError(f"{wanted}, but these hold NaN or infinity")
-        return array
+        return finite("actions", actions, *axes, self.size)
 
     def command(self, actions: np.ndarray) -> np.ndarray:
         """The translations `[..., 3]` that actions `[..., size]` ask of the arm."""

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from owpa_utils.errors import having, whole
+from owpa_utils.sim.arrays import finite
+
 HOME = np.array([0.247, -0.004, 1.296])  # the hand at the home joint angles
 REACH = 0.40  # targets are kept in a ball of this radius around HOME
 MAX_STEP = 0.30
@@ -27,7 +30,8 @@ def target_of(hand: np.ndarray, command: np.ndarray) -> np.ndarray:
 
 def add_up(hand: np.ndarray, commands: np.ndarray) -> np.ndarray:
     """Positions `[..., H, 3]` after each of the commands `[..., H, 3]`, if nothing blocks them."""
-    path = np.empty(commands.shape)
+    finite("the hand", hand, ..., 3)
+    path, commands = np.empty(finite("commands", commands, ..., "H", 3).shape), np.asarray(commands)
     for step in range(commands.shape[-2]):
         path[..., step, :] = hand = target_of(hand, commands[..., step, :])
     return path
@@ -51,7 +55,8 @@ def propose(
     It is not Gaussian: a radius and two angles are each uniform, which favours vertical moves.
     The first candidates are the same whatever `count` is.
     """
-    radius, elevation, azimuth = np.moveaxis(rng.random((count, horizon, 3)), -1, 0)
+    shape = whole("count", count, 0, 10**8), whole("horizon", horizon, 1), 3
+    radius, elevation, azimuth = np.moveaxis(having("rng", rng, "random").random(shape), -1, 0)
     elevation, azimuth = 2 * np.pi * elevation, 2 * np.pi * azimuth
     level = np.cos(elevation)
     unit = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], -1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from owpa_utils.errors import having, whole
 from owpa_utils.sim.cameras import Size
 from owpa_utils.sim.kitchens import Kitchen
 from owpa_utils.sim.rollout import Rollout, execute
@@ -22,10 +23,10 @@ def explore(kitchen: Kitchen, repeat: int = 0, moves: int = MOVES) -> list[Rollo
 
     Each `repeat` gives new ones in the same kitchen.
     """
-    task, rollouts = kitchen.task, []
+    task, rollouts = having("the kitchen", kitchen, "task").task, []
     for policy in task.explore(kitchen.sim, kitchen.rng("rollouts", repeat)):
         rollouts.append(rollout := Rollout(kitchen))
-        for step in range(moves):
+        for step in range(whole("moves", moves, 1)):
             rollout.step(shorten(policy(step), task.actions.longest))
     return rollouts
 

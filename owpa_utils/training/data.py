@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from itertools import zip_longest
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from owpa_utils.errors import OwpaError, whole
 from owpa_utils.latent.device import device, fast_dtype
 
 
@@ -56,7 +58,9 @@ class Labels:
 def stack(units: Iterable[Mapping[str, np.ndarray]], count: int) -> dict[str, Tensor]:
     """`count` stored sets as one, without ever holding a second copy of the features."""
     stacked: dict[str, Tensor] = {}
-    for index, unit in enumerate(units):
+    for index, unit in zip_longest(range(whole("count", count, 1)), units):
+        if index is None or unit is None:
+            raise OwpaError(f"there are {'more' if unit else 'fewer'} training sets than {count}")
         for name, array in unit.items():
             if name not in stacked:
                 dtype = torch.float16 if name == "features" else torch.float32
@@ -69,6 +73,9 @@ def stack(units: Iterable[Mapping[str, np.ndarray]], count: int) -> dict[str, Te
 
 
 def gather(units: Iterable[Mapping[str, np.ndarray]], count: int) -> tuple[Transitions, Labels]:
+    """`count` sets from `labelled`, each with the `features` `[frame, camera, ...]` of its poses,
+    as the two arguments that `train_probe` begins with.
+    """
     stacked = stack(units, count)
     labels = Labels(*(stacked[field.name] for field in fields(Labels)))
     return Transitions(stacked["features"], stacked["action"]), labels

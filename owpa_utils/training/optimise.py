@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from owpa_utils.errors import whole
 from owpa_utils.files import replacing
 from owpa_utils.latent.device import device, mixed_precision
 
@@ -26,6 +27,7 @@ def optimise(
     memory: dict[str, Tensor] | None = None,
 ) -> None:
     """`memory` holds any tensors that `losses` updates, so that they are saved with the rest."""
+    whole("steps", steps, 1, 10**9)
     model.to(device()).train()
     # Muon learns hidden matrices in far fewer steps than Adam. Its cost grows with their size.
     hidden = [

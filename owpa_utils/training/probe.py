@@ -25,7 +25,10 @@ def train_probe(
     checkpoint: Path | None = None,
     find_hand: bool = True,
 ) -> PatchProbe:
-    """`find_hand` teaches the first camera's first head to look at the hand's pixel."""
+    """A new probe, after `steps` batches of what `gather` gave. It resumes from any `checkpoint`.
+
+    `find_hand` teaches the first camera's first head to look at the hand's pixel.
+    """
     torch.manual_seed(0)
     probe = PatchProbe(*data.shape, cameras=data.features.shape[2])
 
