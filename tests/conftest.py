@@ -1,9 +1,11 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
-from owpa_utils.measurements.references import ProbeRef, WeightsRef
+from owpa_utils.latent.models import load_models
 from owpa_utils.sim.kitchens import load_kitchen
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -25,10 +27,21 @@ def kitchen():
 
 
 @pytest.fixture(scope="session")
-def world():
-    return WeightsRef().load()
+def models():
+    return load_models()
 
 
 @pytest.fixture(scope="session")
-def probe():
-    return ProbeRef().load()
+def world(models):
+    return models[0]
+
+
+@pytest.fixture(scope="session")
+def probe(models):
+    return models[1]
+
+
+def python(code, **environment):
+    """Run code in a new process. The time limit turns a hang into a failure."""
+    command, env = [sys.executable, "-c", code], os.environ | environment
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=240)

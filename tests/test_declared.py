@@ -5,22 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from owpa_utils.declared import plans
-from owpa_utils.declared.engine import Engine, Outcome, RefusedError, box_distance
+from owpa_utils.declared.engine import Engine
+from owpa_utils.declared.facts import HeightLimit, KeepOut, RefusedError, at, fact, no_contact
+from owpa_utils.declared.geometry import Extent, Length, Point, SceneFacts, box_distance
 from owpa_utils.declared.marking import hard_questions, mark
-from owpa_utils.declared.schema import (
-    Extent,
-    HeightLimit,
-    KeepOut,
-    Length,
-    Point,
-    Refusal,
-    SceneFacts,
-    no_contact,
-    reach,
-)
-from owpa_utils.measurements.writing import read_answer
+from owpa_utils.declared.schema import Refusal, reach, read_answer
+from owpa_utils.sim.task import HAND, State
 
 START, GOAL = np.array([0.4, 0.24, 1.1]), np.array([0.4, -0.24, 1.1])
+AT_START = State({HAND: torch.tensor(START)[None, None]})
 
 
 def scene(top=1.2, front=0.3):
@@ -52,23 +45,38 @@ def test_box_distance_is_signed():
     ],
 )
 def test_each_kind_of_fact_has_a_slack(rule, slack):
-    outcome = Outcome(torch.tensor(START)[None, None])
-    assert Engine(reach(GOAL, rule), scene()).slack(outcome).item() == pytest.approx(slack)
+    assert Engine(reach(GOAL, rule), scene()).slack(AT_START).item() == pytest.approx(slack)
+
+
+@pytest.mark.parametrize(
+    ("declared", "slack"),
+    [
+        (at(START + np.array([0.03, 0, 0.04]), 0.02), -0.03),
+        (at([1, 2, 3.01], 0.03, "puck"), 0.02),
+        (fact("facing", thing="puck", heading=-3.1, tolerance=0.2), 0.2 - (2 * np.pi - 6.2)),
+        (no_contact("box", 0.01), 0.06),  # a clearance in the state comes before the scene's box
+    ],
+)
+def test_a_fact_reads_its_own_part_of_the_state(declared, slack):
+    state = State({HAND: START, "puck": [1.0, 2, 3]}, {"box": 0.07}, {"puck": 3.1})
+    assert declared.slack(state.map(torch.tensor), scene()).item() == pytest.approx(slack, abs=1e-6)
 
 
 @given(st.lists(st.tuples(st.floats(0, 0.8), st.floats(-0.1, 0.1)), min_size=2, max_size=10))
 def test_violators_come_last(candidates):
     distance, clearance = torch.tensor(candidates, dtype=torch.float64).T
     hand = torch.tensor(GOAL) + distance[:, None, None] * torch.tensor([0.0, 1, 0])
-    engine = Engine(reach(GOAL, no_contact("x")), scene(), ["x"])
-    order = engine.cost(Outcome(hand, {"x": clearance[:, None]})).argsort()
+    engine = Engine(reach(GOAL, no_contact("x")), scene())
+    order = engine.cost(State({HAND: hand}, {"x": clearance[:, None]})).argsort()
     assert (clearance[order] <= 0).int().diff().ge(0).all()
 
 
 @pytest.mark.parametrize("rule", [no_contact("kettle"), KeepOut(kind="keep_out", region="kettle")])
 def test_an_unreadable_fact_is_refused_by_name(rule):
     with pytest.raises(RefusedError, match=f"{rule.kind}.*'kettle'"):
-        Engine(reach(GOAL, rule), scene())
+        Engine(reach(GOAL, rule), scene()).slack(AT_START)
+    with pytest.raises(RefusedError, match=f"{rule.kind}.*'kettle'"):
+        plans.check_plan(reach(GOAL, rule), scene())
 
 
 @given(st.floats(1.12, 1.35), st.floats(0.25, 0.4), st.floats(0, 0.04))

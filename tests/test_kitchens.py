@@ -1,21 +1,22 @@
 import hashlib
 import itertools
-import os
-import subprocess
-import sys
+import pickle
 
 import numpy as np
 import pytest
 import torch
+from conftest import python
 
-from owpa_utils.latent.probe import side_view
-from owpa_utils.sim.cameras import Cameras
-from owpa_utils.sim.kitchens import load_kitchen, lookalike
+from owpa_utils.latent.patch_probe import side_view
+from owpa_utils.sim import BACKEND
+from owpa_utils.sim.cameras import render
+from owpa_utils.sim.faults import Fault
+from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.obstacles import MACHINES, OTHER_OBSTACLE
 from owpa_utils.sim.panda import panda_spec
-from owpa_utils.sim.scene import Box, Scene
+from owpa_utils.sim.reaching import follow
+from owpa_utils.sim.scene import CAMERA_NAMES, Box, Scene
 from owpa_utils.sim.stepper import Simulator
-from owpa_utils.sim.task import follow
 from owpa_utils.sim.textures import TEXTURES
 
 SEEDS = [*range(500, 530), 10_000, 10_001, 90_000, 90_001, 2**32 - 1]
@@ -53,26 +54,32 @@ def test_groups_share_no_texture_or_shape():
             assert not {*a, OTHER_OBSTACLE} & set(b)
 
 
-def python(code, **environment):
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment
-    )
-
-
 FRAME = """
 import hashlib
-from owpa_utils.sim.cameras import Cameras
-from owpa_utils.sim.kitchens import load_kitchen, lookalike
-with Cameras(load_kitchen(3).sim, (168, 224)) as cameras:
-    print(hashlib.sha256(cameras()).hexdigest())
+from owpa_utils.api import load_kitchen
+print(hashlib.sha256(load_kitchen(3).frames()).hexdigest())
+"""
+TRITON = """
+import importlib.util, torch
+if importlib.util.find_spec("triton"):
+    import triton
 """
 
 
-def test_another_process_renders_the_same_pixels(kitchen):
-    with Cameras(kitchen.sim, (168, 224)) as cameras:
-        frames = cameras()
+@pytest.mark.parametrize(
+    ("code", "environment"),
+    [
+        (FRAME + TRITON + FRAME, {"PYTHONHASHSEED": "5"}),
+        (TRITON + FRAME, {}),
+        (FRAME, {"MUJOCO_GL": BACKEND, "PYOPENGL_PLATFORM": "glx"}),
+    ],
+    ids=["triton last", "triton first", "another PYOPENGL_PLATFORM"],
+)
+def test_another_process_renders_the_same_pixels(kitchen, code, environment):
+    frames, done = kitchen.frames(), python(code, **environment)
     assert frames.std() > 10
-    assert python(FRAME, PYTHONHASHSEED="5").stdout.strip() == hashlib.sha256(frames).hexdigest()
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.split()) == {hashlib.sha256(frames).hexdigest()}
 
 
 def test_without_a_renderer_the_error_says_what_to_install():
@@ -86,16 +93,41 @@ def test_side_view_agrees_with_the_renderer():
     spec, point = panda_spec(), np.array([0.5, 0.45, 1.1])
     ball = spec.worldbody.add_body(name="obstacle", pos=point)
     ball.add_geom(size=[0.02, 0, 0], rgba=[1, 0, 1, 1], group=1)
-    with Cameras(Simulator(Scene(spec, Box(point, point))), (480, 640)) as cameras:
-        red, green, _ = np.moveaxis(cameras()[0].astype(int), -1, 0)
+    sim = Simulator(Scene(spec, Box(point, point)))
+    frames = render(sim.model, sim.joints[None], [CAMERA_NAMES["side"]], (480, 640)).result()
+    red, green, _ = np.moveaxis(frames[0, 0].astype(int), -1, 0)
     rows, columns = np.nonzero(red > 2 * green + 20)
     expected = (side_view(torch.tensor(point)).numpy() + 1) * [320, 240]
     assert [np.median(columns), np.median(rows)] == pytest.approx(expected, abs=2)
 
 
+def test_pixels_agree_with_side_view(kitchen):
+    expected = (side_view(torch.tensor(kitchen.task.route)).numpy() + 1) * [320, 240]
+    assert kitchen.pixels(kitchen.task.route, (480, 640)) == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_lookalike_differs_in_the_one_thing(kitchen):
-    shape, size = (lookalike(kitchen, change) for change in ("shape", "size"))
-    assert shape.shape != size.shape == kitchen.shape
+    shape, size = (load_kitchen(3, shape=change) for change in ("shape", "size"))
+    assert shape.task.layout.shape != size.task.layout.shape == kitchen.task.layout.shape
     assert shape.sim.obstacle.centre == pytest.approx(kitchen.sim.obstacle.centre, abs=0.02)
     assert 0.001 < np.abs(size.sim.obstacle.high - kitchen.sim.obstacle.high).max() < 0.06
-    assert shape.task is size.task is kitchen.task
+    for other in (shape, size):
+        for part in ("route", "start_joints", "goal_joints"):
+            assert np.array_equal(getattr(other.task, part), getattr(kitchen.task, part))
+
+
+def test_frames_and_states_at_other_poses_leave_the_arm_alone(kitchen):
+    task, before = kitchen.task, kitchen.sim.snapshot()
+    poses = [[task.goal_joints, task.start_joints]]
+    assert kitchen.state(poses).hand == pytest.approx(task.route[None, [-1, 0]], abs=1e-4)
+    assert np.array_equal(kitchen.frames(poses)[0, 1], kitchen.frames())
+    assert np.array_equal(kitchen.sim.snapshot(), before)
+
+
+def test_a_copy_for_a_worker_is_in_the_same_state(kitchen):
+    fresh = kitchen.key
+    kitchen.sim.fault = Fault("half_gain")
+    kitchen.sim.move([0, 0, 0.04])
+    twin = pickle.loads(pickle.dumps(kitchen))
+    assert kitchen.key[-1] is not None and fresh[-1] is None
+    assert np.array_equal(twin.sim.move([0, 0, 0.04]).joints, kitchen.sim.move([0, 0, 0.04]).joints)

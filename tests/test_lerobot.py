@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from owpa_utils.api import load_kitchen
+from owpa_utils.cli import main
 from owpa_utils.errors import OwpaError
 from owpa_utils.training import lerobot
 from owpa_utils.training.lerobot import write_dataset
@@ -168,11 +170,54 @@ def test_no_episodes_no_rate_and_a_used_folder_are_refused(tmp_path):
     assert (tmp_path / "data").read_text() == "mine"
 
 
-@pytest.mark.skipif(not LEROBOT_PYTHON, reason="set OWPA_LEROBOT_PYTHON to a Python with LeRobot")
+@pytest.fixture(scope="module")
+def collected(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("collected")
+    options = ["--seed", "3,6", "--moves", "3", "--size", "48", "64", "--out", str(folder)]
+    assert main(["collect", *options]) == 0
+    return folder
+
+
+def test_collected_actions_replay_to_the_recorded_states(collected):
+    rows = table(collected / "data")
+    assert rows["seed"].tolist() == [3] * 6 + [6] * 6
+    for _, one in rows.groupby("episode_index"):
+        sim = load_kitchen(one["seed"].iloc[0]).sim
+        sim.set_joints(one["observation.state"].iloc[0])
+        for _, row in one.iterrows():
+            assert row["observation.environment_state"][:3] == pytest.approx(sim.hand, abs=2e-3)
+            move = sim.move(row["action"])
+            assert row["next.contact"] == (move.hit_obstacle or move.hit_kitchen)
+
+
+def read_by_lerobot(folder, cache):
+    command = [LEROBOT_PYTHON, "-I", Path(__file__).with_name("lerobot_check.py"), folder]
+    own_cache = os.environ | {"HF_DATASETS_CACHE": str(cache)}
+    return json.loads(subprocess.check_output(command, env=own_cache))
+
+
+needs_lerobot = pytest.mark.skipif(
+    not LEROBOT_PYTHON, reason="set OWPA_LEROBOT_PYTHON to a Python with LeRobot"
+)
+
+
+@needs_lerobot
+def test_lerobots_own_loader_reads_what_owpa_collect_wrote(collected, tmp_path):
+    read, rows = read_by_lerobot(collected, tmp_path), table(collected / "data")
+    assert [record["length"] for record in read["episodes"]] == [3] * 4
+    for frame, (_, row) in zip(read["frames"], rows.iterrows(), strict=True):
+        for name, value in row.items():
+            np.testing.assert_array_equal(frame[name], value)
+        drawn = load_kitchen(frame["seed"]).frames(frame["observation.state"], (48, 64))
+        for camera, picture in zip(("side", "wrist"), drawn, strict=True):
+            seen = frame[f"observation.images.{camera}"]
+            assert seen["shape"] == [3, 48, 64]
+            np.testing.assert_allclose(255 * np.array(seen["mean"]), picture.mean((0, 1)), atol=4)
+
+
+@needs_lerobot
 def test_lerobots_own_loader_reads_it(dataset, tmp_path):
-    command = [LEROBOT_PYTHON, "-I", Path(__file__).with_name("lerobot_check.py"), dataset]
-    own_cache = os.environ | {"HF_DATASETS_CACHE": str(tmp_path / "cache")}
-    read = json.loads(subprocess.check_output(command, env=own_cache))
+    read = read_by_lerobot(dataset, tmp_path / "cache")
     frames = pd.DataFrame(read["frames"])
     assert [record["length"] for record in read["episodes"]] == LENGTHS
     for name in EPISODES[0]["columns"]:

@@ -1,16 +1,14 @@
 import numpy as np
 import pytest
 
-from owpa_utils.declared.monitor import Monitor, Moves, deviations, paper_rule
-from owpa_utils.declared.reach import Reach
-from owpa_utils.experiments.faulty import episodes
+from owpa_utils.declared.envelope import Envelope
+from owpa_utils.declared.monitor import Monitor, Moves, deviations
 from owpa_utils.sim.faults import Fault
-from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.workspace import HOME, add_up
 
 COMMANDS = np.array([[0.06, 0.04, 0.02], [-0.02, 0.07, 0.03], [0.04, -0.05, 0.06]])
-ROOMY = Reach(((0, 0, 1, 2), (0, 0, 0, 0.1), (0, 0, 0, 0.1)))
-TIGHT = Reach(((0.1, 0, 0.8, 0.7), (0.15, 0, 0.8, 0.35), (-0.1, 0, 1.05, 0.3)))
+ROOMY = Envelope(((0, 0, 1, 2), (0, 0, 0, 0.1), (0, 0, 0, 0.1)))
+TIGHT = Envelope(((0.1, 0, 0.8, 0.7), (0.15, 0, 0.8, 0.35), (-0.1, 0, 1.05, 0.3)))
 MONITOR, NO = Monitor(ROOMY, ((0.003,) * 3,) * 3), np.zeros(3, bool)
 
 
@@ -18,15 +16,8 @@ def hands(fault):
     return np.vstack([HOME, add_up(HOME, np.array([fault.corrupt(c) for c in COMMANDS]))])
 
 
-@pytest.mark.parametrize(("share", "event"), [(0.19, True), (0.21, False), (-0.5, False)])
-def test_the_papers_rule_sees_size_but_not_direction(share, event):
-    moved = HOME + share * np.vstack([np.zeros(3), COMMANDS.cumsum(axis=0)])
-    assert paper_rule(COMMANDS, moved) == (True, event)
-
-
 def test_short_commands_are_not_judged():
     still = np.tile(HOME, (4, 1))
-    assert paper_rule(COMMANDS / 10, still) == (False, False)
     assert not MONITOR.events(Moves(COMMANDS / 10, still, NO)).any()
 
 
@@ -76,15 +67,9 @@ def test_calibration_gives_the_rate_asked_for_on_new_data():
 
 def test_the_reach_is_learned_and_hides_no_fault():
     healthy = held_moves(0, 1500)
-    reach = Reach.fit(healthy.starts[:, 0], healthy.targets[:, 0], healthy.hands[:, 1])
+    reach = Envelope.fit(healthy.starts[:, 0], healthy.targets[:, 0], healthy.hands[:, 1])
     assert np.array(reach.balls) == pytest.approx(np.array(TIGHT.balls), abs=2e-3)
     monitor = Monitor.calibrate(reach, healthy, 0.01)
     assert not monitor.events(healthy).any()
     halved = Moves(healthy.commands, (healthy.hands + HOME) / 2, healthy.strained)
     assert monitor.events(halved)[healthy.judged].all()
-
-
-def test_guard_episodes_are_found_where_the_first_trap_cannot_be_reached():
-    found = episodes(load_kitchen(229), "guard", 2, np.random.default_rng(0))
-    assert found["near_limit"][:, -1].tolist() == [True, True]
-    assert not found["touched"].any()

@@ -5,19 +5,35 @@ import numpy as np
 import pytest
 import torch
 
-from owpa_utils.api import load_monitor
-from owpa_utils.experiments.episode import run_episode
-from owpa_utils.experiments.tasks import declared_cost, ranking_cost
+from owpa_utils.api import (
+    CEM,
+    KITCHEN,
+    OBSTACLE,
+    Context,
+    Cost,
+    Descent,
+    Fault,
+    Problem,
+    at,
+    declared_cost,
+    drive,
+    encode,
+    execute,
+    fact,
+    image_distance,
+    judge,
+    load_monitor,
+    look,
+    no_contact,
+    observe,
+    propose,
+    run_episode,
+    score,
+    task_facts,
+)
 from owpa_utils.latent.device import full_precision
-from owpa_utils.latent.world import Context
-from owpa_utils.planning.cem import CEM
-from owpa_utils.planning.costs import AddedUpCost, Cost, image_distance, look, score
-from owpa_utils.planning.descent import Descent, arcs, first_stride, with_legs
-from owpa_utils.planning.problem import Problem
-from owpa_utils.planning.proposal import propose
+from owpa_utils.planning.paths import arcs, first_stride, with_legs
 from owpa_utils.publishing.chapters import chapters
-from owpa_utils.sim.cameras import Cameras
-from owpa_utils.sim.faults import Fault
 from owpa_utils.sim.scene import Box
 
 TARGET = torch.tensor([0.1, -0.3, 0.05])
@@ -51,7 +67,8 @@ def test_the_primers_cem_is_the_packages():
     namespace = {"np": np, "propose": propose}
     exec(source.partition("def plan_with")[0], namespace)
     taught, _ = namespace["cem"](to_target().cost, np.random.default_rng(0))
-    assert np.array_equal(taught, CEM(256, 12, 10)(to_target()))
+    # The two scale the same draws in another order, which changes only the last bits.
+    np.testing.assert_allclose(taught, CEM(256, 12, 10)(to_target()), rtol=0, atol=1e-12)
 
 
 def test_a_backward_pass_counts_as_two_steps():
@@ -72,7 +89,7 @@ def test_descent_finds_the_target_whether_or_not_it_is_told_where(told):
 
 def test_paths_keep_their_ends():
     rng, end = np.random.default_rng(0), TARGET.numpy()
-    assert np.allclose(arcs(end, 9, 4, rng)[:, -1], end)
+    assert np.allclose(arcs(np.tile(end, (9, 1)), 4, rng)[:, -1], end)
     for legs in (1, 4, 7):
         path = rng.normal(0, 0.1, (legs, 3))
         assert with_legs(path, 4).shape == (4, 3)
@@ -88,9 +105,7 @@ def test_image_distance_by_hand():
 
 
 def test_the_gradient_through_probe_and_predictor_matches_finite_differences(kitchen, world, probe):
-    with Cameras(kitchen.sim, world.frame_size) as cameras:
-        context = Context(world.encode(cameras())[None])
-    cost = declared_cost(kitchen, probe)
+    context, cost = observe(kitchen, world), declared_cost(kitchen, probe)
     look(world, context, cost)
     problem = Problem(lambda actions: score(world, context, cost, actions), None, 18)
     actions = np.array([[[0.01, 0.02, 0.04], [-0.03, 0.0, 0.03]]])
@@ -101,15 +116,61 @@ def test_the_gradient_through_probe_and_predictor_matches_finite_differences(kit
     assert np.linalg.norm(gradient - numeric) < 0.1 * np.linalg.norm(numeric)
 
 
-def test_only_the_planners_cost_drops_the_predictor_and_only_near_the_goal(kitchen, world, probe):
-    with Cameras(kitchen.sim, world.frame_size) as cameras:
-        far, near = (world.encode(cameras(pose)) for pose in (None, kitchen.task.goal_joints))
-    steering, ranking = declared_cost(kitchen, probe), ranking_cost(kitchen, probe)
+def test_the_cost_drops_the_predictor_only_near_the_goal(kitchen, world, probe):
+    far, near = encode(kitchen, world, [kitchen.task.start_joints, kitchen.task.goal_joints])
+    cost = declared_cost(kitchen, probe)
     for frame, predicts in ((far, True), (near, False), (far, True)):
-        for cost in (steering, ranking):
-            look(world, Context(frame[None]), cost)
-        assert (steering.wanted is not None) == predicts
-        assert ranking.wanted is not None
+        look(world, Context(frame[None]), cost)
+        assert (cost.wanted is not None) == predicts
+
+
+def metres(value):
+    return {"value": value, "unit": "m"}
+
+
+def test_the_scorer_holds_a_rollout_to_the_facts_that_it_is_given(kitchen):
+    task, own = kitchen.task, task_facts(kitchen)
+    points = task.waypoints("via")
+    points[-1, 2] += 0.01
+    rollout = drive(kitchen, points)
+    truth = kitchen.state(rollout.poses)
+    top, room = truth.hand[:, 2].max(), truth.clearances[OBSTACLE].min()
+    plain = judge(rollout)
+    assert plain.success and not plain.contact
+    assert plain.distance == pytest.approx(0.01, abs=0.0012)
+    assert plain.start_distance == pytest.approx(np.linalg.norm(task.goal - task.start), abs=2e-4)
+    for spare in (0.004, -0.004):
+        guardrails = [
+            fact("stay_below", height=metres(top + spare)),
+            no_contact(OBSTACLE, room - spare),
+        ]
+        for added in [at(task.goal, plain.distance + spare), *guardrails]:
+            scored = judge(rollout, [*own, added])
+            assert scored.slacks[added] == pytest.approx(spare)
+            assert scored.success == (spare > 0)
+            assert scored.broken == (spare < 0 and added in guardrails)
+
+
+def test_a_touch_breaks_only_the_guardrail_that_names_the_thing(kitchen):
+    runs = (execute(kitchen, actions) for actions in propose(kitchen.rng("candidates", 0), 40))
+    run = next(r for r in runs if r.touched(OBSTACLE).any() and not r.touched(KITCHEN).any())
+    there = at(run.hands[-1])
+    assert judge(run, [there, no_contact(OBSTACLE)]).broken
+    scored = judge(run, [there, no_contact(KITCHEN)])
+    assert scored.success and scored.contact
+
+
+def test_an_episode_is_scored_on_its_costs_facts_unless_given_others(kitchen, world, probe):
+    def rise(_):
+        return [[0, 0, 0.03]]
+
+    facts = [at(kitchen.task.start + np.array([0, 0, 0.03]))]
+    cost = declared_cost(kitchen, probe, facts, predictor=False)
+    episode = run_episode(kitchen, world, cost, rise, steps=1)
+    assert episode.success and list(episode.slacks) == facts
+    assert not judge(episode).success
+    assert not run_episode(kitchen, world, cost, rise, steps=1, facts=task_facts(kitchen)).success
+    assert run_episode(kitchen, world, Cost(), rise, steps=1, facts=iter(facts)).success
 
 
 def test_a_known_good_route_succeeds_and_the_straight_line_does_not(kitchen, world):
@@ -128,7 +189,7 @@ def test_a_known_good_route_succeeds_and_the_straight_line_does_not(kitchen, wor
 
 def test_a_stuck_robot_replans_then_stops_and_says_why(kitchen, world, probe):
     kitchen.sim.fault = Fault("stuck")
-    cost = declared_cost(kitchen, probe, kind=AddedUpCost)
+    cost = declared_cost(kitchen, probe, predictor=False)
     events = run_episode(kitchen, world, cost, Descent(), MONITOR).steps["event"]
     assert [event.partition(":")[0] for event in events] == ["replan", "replan", "stop"]
     assert "mm short" in events.iloc[-1]

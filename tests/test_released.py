@@ -5,17 +5,20 @@ The files in `released/` come from that commit. They stand for users' own: never
 
 import hashlib
 import json
+import pickle
 import re
 import shutil
 import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 from owpa_utils.api import (
     Descent,
+    Kitchen,
     declared_cost,
     load_kitchen,
     load_models,
@@ -37,7 +40,7 @@ def sha256(path):
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def released_models(tmp_path_factory):
     """The released weights, opened from a folder of the user's own."""
     kept, folder = RELEASED / "models", tmp_path_factory.mktemp("models")
     source = kept if kept.is_dir() else RELEASED.parents[1] / "data" / "weights"
@@ -66,8 +69,8 @@ def exports(tmp_path):
     return tmp_path
 
 
-def test_the_released_weights_succeed_in_a_released_archive(models, exports):
-    (world, probe), kitchen = models, load_kitchen(SEED, str(exports))
+def test_the_released_weights_succeed_in_a_released_archive(released_models, exports):
+    (world, probe), kitchen = released_models, load_kitchen(SEED, str(exports))
     assert run_episode(kitchen, world, declared_cost(kitchen, probe), Descent()).success
 
 
@@ -108,3 +111,12 @@ def test_the_released_manuals_examples_do_what_it_says():
     np.testing.assert_allclose(move.hand - start, [0, 0, 0.05], atol=0.002)
     assert not move.hit_obstacle and kitchen.sim.clearance() > 0
     np.testing.assert_allclose(kitchen.sim.move(np.array([0, 0, 0.05])).hand, start, atol=0.002)
+
+
+def test_a_relative_folder_of_kitchens_outlasts_a_change_of_directory(exports, monkeypatch):
+    monkeypatch.chdir(exports.parent)
+    kitchen = Kitchen(SEED, exports.name)
+    env = gymnasium.make("OwpaReach-v0", kitchens=exports.name, size=(24, 32))
+    monkeypatch.chdir(exports)
+    in_a_worker = pickle.loads(pickle.dumps(kitchen))
+    assert np.array_equal(env.reset(seed=SEED)[1]["target"], in_a_worker.task.goal)

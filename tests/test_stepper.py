@@ -6,13 +6,16 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.experiments.candidates import execute, first_round, go_to_state, go_to_trap
 from owpa_utils.sim.faults import Fault
 from owpa_utils.sim.kitchens import load_kitchen
 from owpa_utils.sim.panda import HOME_JOINTS, panda_spec
+from owpa_utils.sim.reaching import traps
+from owpa_utils.sim.rollout import drive, execute
 from owpa_utils.sim.scene import Box, Scene
+from owpa_utils.sim.seeds import stream
 from owpa_utils.sim.stepper import Simulator
-from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, add_up, target_of
+from owpa_utils.sim.task import OBSTACLE
+from owpa_utils.sim.workspace import HOME, MAX_STEP, REACH, add_up, propose, target_of
 
 vectors = arrays(float, 3, elements=st.floats(-1, 1))
 
@@ -73,21 +76,24 @@ def test_a_wall_stops_the_hand():
 
 
 def test_contact_in_the_middle_of_a_move_counts(kitchen):
-    go_to_state(kitchen, 0)
-    run = execute(kitchen.sim, first_round(kitchen.seed, 0, 40))
-    assert (run["hit_obstacle"] & (run["clearance"] > 0.005)).any()
-    assert run["hit_obstacle"][run["clearance"] < -1e-5].all()
+    runs = [execute(kitchen, actions) for actions in propose(kitchen.rng("candidates", 0), 40)]
+    hit = np.array([run.touched(OBSTACLE) for run in runs])
+    clearance = np.array([run.state().clearances[OBSTACLE][1:] for run in runs])
+    assert (hit & (clearance > 0.005)).any()
+    assert hit[clearance < -1e-5].all()
 
 
 def test_restoring_equals_not_stopping_even_in_contact():
     kitchen = load_kitchen(1)
-    sim, actions = kitchen.sim, first_round(0, 0, 4)
-    go_to_state(kitchen, 2)
+    sim, actions = kitchen.sim, propose(stream(0, "candidates", 0), 4)
+    half_way = kitchen.task.waypoints("direct")[:8]
+    drive(kitchen, half_way)
     assert sim.clearance() <= 0
-    restored = execute(sim, actions)["joints"]
-    assert np.array_equal(execute(sim, actions[::-1])["joints"][::-1], restored)
+    restored = [execute(kitchen, sequence).joints for sequence in actions]
+    backwards = [execute(kitchen, sequence).joints for sequence in actions[::-1]]
+    assert np.array_equal(backwards[::-1], restored)
     for sequence, expected in zip(actions, restored, strict=True):
-        go_to_state(kitchen, 2)
+        drive(kitchen, half_way)
         for action in sequence:
             sim.move(action)
         assert np.array_equal(sim.joints, expected[-1])
@@ -110,14 +116,17 @@ def test_faults(fault, moved):
 
 
 def test_the_guard_makes_a_trap_uncontrollable(kitchen):
-    assert go_to_trap(kitchen)
-    opposite = np.array([[[0, 0, 0.1]], [[0, 0.1, 0]]])
-    assert np.ptp(execute(kitchen.sim, opposite)["hand"], axis=0).max() > 0.05
+    def spread():
+        ends = [execute(kitchen, [move]).hands[-1] for move in ([0, 0, 0.1], [0, 0.1, 0])]
+        return np.ptp(ends, axis=0).max()
+
+    next(traps(kitchen.sim, kitchen.rng("trap")))
+    assert spread() > 0.05
     kitchen.sim.fault = Fault("guard")
-    assert np.ptp(execute(kitchen.sim, opposite)["hand"], axis=0).max() < 0.001
+    assert spread() < 0.001
 
 
 @pytest.mark.parametrize("command", [[0, 0], [0, np.nan, 0], [[0, 0, 0]]])
 def test_a_bad_command_is_refused(kitchen, command):
-    with pytest.raises(OwpaError, match="three finite numbers"):
+    with pytest.raises(OwpaError, match=r"finite numbers of shape \[3\]"):
         kitchen.sim.move(command)

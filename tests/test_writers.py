@@ -1,19 +1,22 @@
+import itertools
 import json
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pandas as pd
 import pytest
 from conftest import TINY_WRITER
 
+from owpa_utils.chapter.store import Store
 from owpa_utils.declared.claude_writer import ClaudeWriter
 from owpa_utils.declared.local_writer import LocalWriter
 from owpa_utils.declared.marking import hard_questions
 from owpa_utils.declared.prompt import Request
+from owpa_utils.declared.schema import read_answer
+from owpa_utils.declared.writers import named_writer
 from owpa_utils.errors import OwpaError
-from owpa_utils.measurements.writing import WriterRef, ask, read_answer
-from owpa_utils.store.stages import Store
 
 SCENE = hard_questions()[0]
 REQUEST = Request("go to the mug", SCENE)
@@ -108,8 +111,18 @@ def test_claudes_failures_are_named(service, reply, cause):
     assert "not-a-real-key" not in str(caught.value)
 
 
+def answers(writer, requests):
+    return pd.DataFrame({"text": list(writer.write(requests))})
+
+
+def ask(store, writer, requests):
+    chunks = itertools.batched(requests, writer.batch, strict=False)
+    jobs = [{"writer": writer, "requests": chunk} for chunk in chunks]
+    return [text for table in store.map(answers, jobs, here=True) for text in table["text"]]
+
+
 def test_paid_answers_are_kept_when_a_later_one_fails(service, tmp_path):
-    requests, writer = [REQUEST, Request("go to the target", SCENE)], WriterRef.parse("claude")
+    requests, writer = [REQUEST, Request("go to the target", SCENE)], named_writer("claude")
     service.replies = [message(TEXT), failure(401, "authentication_error"), message(TEXT)]
     with pytest.raises(OwpaError):
         ask(Store(tmp_path), writer, requests)
