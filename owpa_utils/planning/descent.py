@@ -59,10 +59,9 @@ class Arcs:
         if kept:
             paths, rounds = varied(np.array(kept), self.trials, problem.rng), self.rounds - 1
         else:
-            ends = problem.rng.normal(
-                0, 0.25, (self.first_rounds * self.trials, problem.space.size)
-            )
-            paths, rounds = arcs(ends, self.horizon, problem.rng), self.first_rounds
+            rounds = self.first_rounds if problem.first else self.rounds
+            ends = problem.rng.normal(0, 0.25, (rounds * self.trials, problem.space.size))
+            paths = arcs(ends, self.horizon, problem.rng)
         for _ in range(rounds):
             order = problem.cost(to_actions(paths, problem.space.longest)).argsort()
             paths = varied(paths[order[:3]], self.trials, problem.rng, paths[0])

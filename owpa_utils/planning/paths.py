@@ -63,9 +63,9 @@ def first_stride(plan: np.ndarray, stride: float, steps_left: int) -> np.ndarray
     # The stride grows when the steps that are left would not otherwise cover the route.
     length = np.linalg.norm(plan, axis=1).sum()
     stride = max(stride, length / max(steps_left - 4, 1))
-    while len(plan) > 1 and np.linalg.norm(plan[0]) < max(
-        stride / 4, length / max(steps_left - 2, 1)
-    ):
+    # So does the least useful move, up to a length at which merging would cut a real corner.
+    least = max(stride / 4, min(length / max(steps_left - 2, 1), 0.06))
+    while len(plan) > 1 and np.linalg.norm(plan[0]) < least:
         plan = np.concatenate([plan[:2].sum(axis=0, keepdims=True), plan[2:]])
     first = shorten(plan[:1], stride)
     rest = plan[:1] - first
