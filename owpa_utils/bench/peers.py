@@ -1,30 +1,36 @@
-"""Our planner beside stable-worldmodel's solvers, with the same model, cost and episode loop."""
+"""Our planner beside stable-worldmodel's solvers, with the same model, cost and proposals."""
 
 import contextlib
 import importlib
 import io
+import json
 import sys
-import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
+from owpa_utils.bench.clock import clock
+from owpa_utils.bench.thrifty import Thrifty
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent.models import load_models
 from owpa_utils.latent.predictor import shorten
+from owpa_utils.locations import DATA
 from owpa_utils.planning.declared_cost import declared_cost
-from owpa_utils.planning.descent import Descent
+from owpa_utils.planning.descent import Arcs
 from owpa_utils.planning.episode import run_episode
-from owpa_utils.planning.paths import first_stride, with_legs
 from owpa_utils.planning.problem import Planner, Problem
 from owpa_utils.sim.kitchens import load_kitchen
-from owpa_utils.sim.workspace import MAX_STEP
 
-FIRST_EFFORT = 3  # like ours, a peer searches this much longer at the first step
+TUNING = DATA / "bench_tuning.json"
+FAN, FANS = "ours, one fan", "ours, small fans until one is safe"
+DEFAULT = "the book's `Arcs()`, searching at every move"
+SOLVERS = ("PredictiveSampling", "CEM", "ICEM", "MPPI", "Gradient")
 
 
 def import_solvers(folder: Path) -> Any:
@@ -37,125 +43,119 @@ def import_solvers(folder: Path) -> Any:
     return importlib.import_module("stable_worldmodel.solver")
 
 
-@dataclass(frozen=True)
-class Peer:
-    """One solver as a `Planner`. It gets our warm start, our stride, and the line to the goal."""
+@cache
+def _box(longest: float, size: int) -> Box:
+    return Box(-longest, longest, (1, size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peer(Thrifty):
+    """One fan of our proposals, and then a solver from the best of them.
+
+    The solver moves the waypoints on the way, so its noise never takes the end off the goal.
+    `spread`, in metres, is that noise, or the gradient solver's rate.
+    """
 
     solver: str
     samples: int
-    iterations: int
-    spread: float  # metres, at the first step
-    late_spread: float  # and afterwards
-    rate: float = 0.02  # Adam's, for the gradient solver
+    spread: float
+    iterations: int = 1
+    fans: int = 1
 
-    def __str__(self) -> str:
-        return f"{self.solver}, {self.samples} samples × {self.iterations} iterations"
+    def options(self) -> dict[str, Any]:
+        if self.solver == "PredictiveSampling":
+            return {"noise_scale": self.spread}
+        # With so few samples, the best one is a safer answer than a broad mean.
+        own: dict[str, dict[str, Any]] = {
+            "CEM": {"topk": 2},
+            "ICEM": {"topk": 2, "return_mean": False},
+            "MPPI": {"topk": None, "temperature": 0.1},
+            "Gradient": {
+                "optimizer_cls": torch.optim.Adam,
+                "optimizer_kwargs": {"lr": self.spread},
+            },
+        }
+        return {"n_steps": self.iterations, "var_scale": self.spread} | own[self.solver]
+
+    def choose(self, problem: Problem, paths: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        best, space = torch.tensor(paths[costs.argmin()], dtype=torch.float32), problem.space
+
+        def moved(offsets: torch.Tensor) -> torch.Tensor:
+            return best + torch.nn.functional.pad(offsets, (0, 0, 0, 1))
+
+        def get_cost(_: Any, offsets: torch.Tensor) -> torch.Tensor:
+            points = moved(offsets[0])
+            actions = points.diff(dim=1, prepend=torch.zeros_like(points[:, :1]))
+            return problem.evaluate(shorten(actions, space.longest))[None].cpu()
+
+        solver = getattr(sys.modules["stable_worldmodel.solver"], f"{self.solver}Solver")(
+            SimpleNamespace(get_cost=get_cost),
+            num_samples=self.samples,
+            seed=int(problem.rng.integers(2**31)),
+            **self.options(),
+        )
+        config = SimpleNamespace(horizon=self.horizon - 1, action_block=1)
+        solver.configure(action_space=_box(space.longest, space.size), n_envs=1, config=config)
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints its time at every solve
+            solved = solver.solve({"step": torch.zeros(1)}, torch.zeros_like(best[None, 1:]))
+        return moved(solved["actions"][0]).double().numpy()
+
+
+def planner_of(side: str, settings: dict[str, Any]) -> Planner:
+    if side in SOLVERS:
+        return Peer(solver=side, **settings)
+    return Thrifty(fans=1, **settings) if side == FAN else Thrifty(**settings)
+
+
+@dataclass
+class Timed:
+    """A planner that adds up the seconds spent inside it."""
+
+    planner: Planner
+    seconds: float = 0.0
 
     def __call__(self, problem: Problem) -> np.ndarray:
-        from gymnasium.spaces import Box
-
-        def get_cost(_: Any, actions: torch.Tensor) -> torch.Tensor:
-            return problem.evaluate(shorten(actions[0], MAX_STEP))[None].cpu()
-
-        fresh, ours = problem.first, Descent()
-        options: dict[str, Any] = {"topk": max(4, self.samples // 8)}
-        if self.solver == "GradientSolver":
-            options = {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": self.rate}}
-        solver = getattr(sys.modules["stable_worldmodel.solver"], self.solver)(
-            SimpleNamespace(get_cost=get_cost),
-            num_samples=self.samples * (FIRST_EFFORT if fresh else 1),
-            n_steps=self.iterations * (FIRST_EFFORT if fresh else 1),
-            var_scale=self.spread if fresh else self.late_spread,
-            seed=int(problem.rng.integers(2**31)),
-            **options,
-        )
-        config = SimpleNamespace(horizon=ours.horizon, action_block=1)
-        solver.configure(action_space=Box(-MAX_STEP, MAX_STEP, (1, 3)), n_envs=1, config=config)
-        path = (
-            problem.routes[0] if problem.previous is None else np.cumsum(problem.previous, axis=0)
-        )
-        start = np.diff(with_legs(path, ours.horizon), axis=0, prepend=0)
-        with contextlib.redirect_stdout(io.StringIO()):  # it prints its time at every solve
-            plan = solver.solve({"step": torch.zeros(1)}, torch.tensor(start[None]).float())[
-                "actions"
-            ]
-        return first_stride(shorten(plan[0], MAX_STEP).numpy(), ours.stride, problem.steps_left)
-
-
-# Each search at rising budgets. The spreads and the rate were chosen on validation kitchens.
-_SIZES = ((8, 1), (16, 1), (16, 2), (32, 3))
-LADDERS: dict[str, list[Planner]] = {
-    "ours": [
-        Descent(first_iterations=0, iterations=0, arcs=4),
-        Descent(first_iterations=4, iterations=0, arcs=4),
-        Descent(first_iterations=4, iterations=1, arcs=3, starts=1),
-    ],
-    **{
-        solver: [Peer(solver, samples, iterations, 0.12, 0.015) for samples, iterations in _SIZES]
-        for solver in ("ICEMSolver", "CEMSolver", "MPPISolver")
-    },
-    "GradientSolver": [Peer("GradientSolver", 8, n, 0.1, 0.01, 0.008) for n in (1, 3)],
-}
-
-
-def _name(planner: Planner) -> str:
-    if isinstance(planner, Descent):
-        sizes = f"{planner.first_iterations} then {planner.iterations} gradient steps"
-        return f"ours, {planner.arcs} arcs, {sizes}"
-    return str(planner)
-
-
-def play(planner: Planner, seeds: list[int], failures_allowed: int) -> dict[str, Any]:
-    """Seconds inside the planner. It is stopped once it has failed too often to match ours."""
-    seconds, outcomes = 0.0, list[bool]()
-
-    def timed(problem: Problem) -> np.ndarray:
-        nonlocal seconds
-        started = time.perf_counter()
-        plan = planner(problem)
-        seconds += time.perf_counter() - started
+        started = clock()
+        plan = self.planner(problem)
+        self.seconds += clock() - started
         return plan
-
-    world, probe = load_models()
-    for seed in seeds:
-        room = load_kitchen(seed)
-        cost = declared_cost(room, probe)
-        outcomes.append(run_episode(room, world, cost, timed).success)
-        if outcomes.count(False) > failures_allowed:
-            break
-    return {
-        "planner": _name(planner),
-        "episodes": len(outcomes),
-        "successes": sum(outcomes),
-        "seconds": seconds / len(outcomes),
-    }
 
 
 def compare_planners(seeds: list[int], folder: Path) -> dict[str, Any]:
-    """The time at which each side first succeeds as often as our default planner does.
-
-    If no peer gets there, the ratio to the dearest one tried is a lower bound.
-    """
+    """Each side at its tuned settings. The fastest peer counts, even if it fails more often."""
     import_solvers(folder)
-    default = play(Descent(), seeds, len(seeds))
-    runs, matched = [default], {"ours": default["seconds"]}
-    for name, ladder in LADDERS.items():
-        for planner in ladder:
-            runs.append(play(planner, seeds, len(seeds) - default["successes"]))
-            if runs[-1]["successes"] >= default["successes"]:
-                matched[name] = runs[-1]["seconds"]
-                break
-            if name != "ours" and any(
-                runs[-1]["seconds"] > t for n, t in matched.items() if n != "ours"
-            ):
-                break  # already slower than a peer that matched
-    ours = matched.pop("ours")
-    dearest = max(run["seconds"] for run in runs if not run["planner"].startswith("ours"))
-    theirs = min(matched.values(), default=dearest)
+    chosen = json.loads(TUNING.read_bytes())["chosen"]
+    sides = {side: Timed(planner_of(side, settings)) for side, settings in chosen.items()}
+    sides[DEFAULT] = Timed(Arcs())
+    (world, probe), successes = load_models(), dict.fromkeys(sides, 0)
+    kitchen = load_kitchen(seeds[0])
+    for timed in sides.values():  # a first call pays for imports and kernels
+        run_episode(kitchen, world, declared_cost(kitchen, probe), timed.planner, steps=1)
+    # The sides take turns, so a busy spell of the machine slows them all.
+    for kitchen in map(load_kitchen, seeds):
+        for side, timed in sides.items():
+            episode = run_episode(kitchen, world, declared_cost(kitchen, probe), timed)
+            successes[side] += episode.success
+    seconds = {side: timed.seconds / len(seeds) for side, timed in sides.items()}
+    ours = next(side for side in chosen if side not in SOLVERS)  # the faster in tuning
+    peer = min((side for side in sides if side in SOLVERS), key=seconds.__getitem__)
     return {
-        "planner_speedup": theirs / ours,
-        "planner_seconds": ours,
-        "planner_peer_seconds": theirs,
-        "planner_speedup_is_lower_bound": not matched,
-        "planner_runs": runs,
+        "planner_speedup": seconds[peer] / seconds[ours],
+        "planner_ours": ours,
+        "planner_seconds": seconds[ours],
+        "planner_peer": peer,
+        "planner_peer_seconds": seconds[peer],
+        "planner_successes": successes[ours],
+        "planner_peer_successes": successes[peer],
+        "planner_speedup_is_lower_bound": successes[peer] < successes[ours],
+        "planner_runs": [
+            {
+                "planner": side,
+                "settings": chosen.get(side, {}),
+                "episodes": len(seeds),
+                "successes": successes[side],
+                "seconds": seconds[side],
+            }
+            for side in sides
+        ],
     }
