@@ -87,7 +87,7 @@ def test_robojepa_runs_through_a_whole_chapter(name, checkpoint, monkeypatch):
     shutil.copy(fake_robojepa.__file__, module)
     monkeypatch.setenv("PYTHONPATH", str(checkpoint / "checkout"))
     monkeypatch.setenv("OWPA_WORKERS", "1")
-    numbers = run_small(name, checkpoint / "out", predictor=str(checkpoint), steps=1)
+    numbers = run_small(name, checkpoint / "out", predictor=str(checkpoint), steps=1, budget="tiny")
     assert isinstance(numbers[SMALL[name][1].split()[0].replace("no_box", "image")], float)
     page = (checkpoint / "out" / f"{name}.html").read_text(encoding="utf-8")
     assert checkpoint.name in page
