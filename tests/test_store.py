@@ -1,6 +1,7 @@
 """Stored functions: what decides a key, and that work is done once, in parallel, and resumes."""
 
 import json
+import linecache
 import os
 import runpy
 import signal
@@ -252,3 +253,33 @@ def test_workers_are_limited_by_large_models_and_the_gpus_memory_only(monkeypatc
     monkeypatch.setitem(vars(workers), "device", lambda: SimpleNamespace(type="cuda"))
     monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (12e9, 12e9))
     assert (workers.local_workers([named_world()]), workers.local_workers()) == (4, 16)
+
+
+def test_a_worker_can_call_stored_functions_whose_source_only_the_kernel_holds(
+    tmp_path, log, monkeypatch
+):
+    monkeypatch.setenv("OWPA_WORKERS", "2")
+    monkeypatch.setitem(linecache.cache, "cell", (len(WORK), None, WORK.splitlines(True), "cell"))
+    exec(compile(WORK, "cell", "exec"), space := {"__name__": "__main__"})
+    store = Store(tmp_path)
+    units = store.map(space["doubled"], jobs(log))
+    assert [unit["value"].item() for unit in units] == [0, 2, 8, 18]
+    store.map(space["square"], jobs(log))
+    assert sorted(calls(log)) == [0, 1, 2, 3], "the workers used the same keys"
+
+
+def test_a_notebooks_dataclass_is_keyed_on_its_methods_and_its_values(cells):
+    source = f"""{WORK}
+from dataclasses import dataclass
+
+@dataclass(frozen=True)
+class Search:
+    rounds: int = 2
+
+    def __call__(self):
+        return self.rounds + 1
+"""
+    first, again, edited = cells(source), cells(source), cells(source.replace("+ 1", "+ 2"))
+    searches = first.Search(), again.Search(2), first.Search(3), edited.Search()
+    found = [key(first.other, n=search, log="") for search in searches]
+    assert [found.index(each) for each in found] == [0, 0, 2, 3]

@@ -169,13 +169,19 @@ class Describer:
         for name in [name for name, value in read.items() if isinstance(value, LazyImportType)]:
             read[name] = space[name] = read[name].resolve()
         read["defaults"] = [function.__defaults__, function.__kwdefaults__]
-        return [_source(code), {name: self(value, name) for name, value in read.items()}]
+        if not (source := _source(function)):
+            raise OwpaError(
+                f"cannot find the source of {code.co_name}: define it in a cell or a file"
+            )
+        return [source, {name: self(value, name) for name, value in read.items()}]
 
 
 def _written(name: str, member: Any) -> bool:
     """Whether a class's member is its author's, and not Python's or a decorator's."""
     if isinstance(member, FunctionType):
-        return bool(linecache.getlines(member.__code__.co_filename))
+        code = member.__code__
+        made = code.co_name == "__annotate__" or code.co_filename.startswith(_LIBRARIES)
+        return not made and bool(_source(member))
     return not name.startswith(("__", "_abc", "model_"))
 
 
@@ -190,12 +196,15 @@ def _globals(code: CodeType) -> Iterator[str]:
             yield from _globals(inner)
 
 
-def _source(code: CodeType) -> list[str]:
-    linecache.checkcache(code.co_filename)
-    found = _definitions("".join(linecache.getlines(code.co_filename)), code.co_firstlineno)
-    if not found:
-        raise OwpaError(f"cannot find the source of {code.co_name}: define it in a cell or a file")
-    return found
+def _source(function: FunctionType) -> list[str]:
+    """Kept on the function, so that it travels to workers, which cannot read a notebook's cells."""
+    code, kept = function.__code__, vars(function)
+    # By name, since `functools.wraps` copies one function's attributes to another.
+    if (name := f"source of {code.co_qualname}") not in kept:
+        linecache.checkcache(code.co_filename)
+        text = "".join(linecache.getlines(code.co_filename))
+        kept[name] = _definitions(text, code.co_firstlineno)
+    return kept[name]
 
 
 @cache
