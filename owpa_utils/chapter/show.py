@@ -153,6 +153,7 @@ def figure(drawn: Figure, caption: str, alt: str) -> None:
     """`alt` tells a reader who cannot see it what is drawn."""
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="webp", dpi=150, facecolor="white", pil_kwargs={"quality": 90})
+    drawn.set_layout_engine("none")  # it is laid out now, and that takes half of a save
     _keep("figure", caption, ".pdf", drawn.savefig)
     plt.close(drawn)
     image(buffer.getvalue(), "image/webp", caption, alt)

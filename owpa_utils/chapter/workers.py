@@ -17,7 +17,8 @@ lazy from threadpoolctl import threadpool_limits
 
 from owpa_utils.errors import OwpaError
 lazy from owpa_utils.chapter.kernel import progress
-lazy from owpa_utils.latent.device import device
+lazy from owpa_utils.latent.device import device, lanes
+lazy from owpa_utils.sim.panda import panda_spec
 
 WORKER_BYTES, GPU_BYTES = 1.5e9, 3e9  # the least that a worker needs
 _started = 0  # the most local workers used so far
@@ -44,7 +45,7 @@ def run_all(
     elif scheduler:
         done = _on_cluster(function, tasks, scheduler)
     elif max(len(tasks), _started) == 1 or (workers := local_workers(models)) == 1:
-        done = (_on_one_thread(function, *task) for task in tasks)
+        done = _here(function, tasks)
     else:
         # Workers that have loaded the models are used again, even for one task. A smaller pool
         # would stop some of them, and this process would load the models a further time.
@@ -70,6 +71,15 @@ def local_workers(models: Sequence[Any] = ()) -> int:
     if models and device().type == "cuda":
         room = min(room, torch.cuda.mem_get_info(device())[1] / max(each, GPU_BYTES))
     return max(1, min(joblib.cpu_count(only_physical_cores=True), int(room)))
+
+
+def _here(function: Callable[..., Any], tasks: Sequence[Task]) -> Iterator[Any]:
+    """In this process. Spare cores load the arm while PyTorch is imported, and then encode."""
+    threading.Thread(target=panda_spec, daemon=True).start()
+    for task in tasks:
+        with lanes.set(local_workers()):
+            result = _on_one_thread(function, *task)
+        yield result
 
 
 def _die_with(parent: int) -> None:

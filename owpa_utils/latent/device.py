@@ -11,6 +11,7 @@ import torch
 from owpa_utils.errors import OwpaError
 
 _full = ContextVar("full_precision", default=False)
+lanes = ContextVar("lanes", default=1)  # cores on which one-threaded chunks may run side by side
 CPU_BYTES = 2**25  # working memory of one chunk: more no longer fits a processor's cache
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from torch import Tensor
 lazy import transformers
 
 from owpa_utils.errors import OwpaError
-from owpa_utils.latent.device import chunk_size, device, fast_dtype
+from owpa_utils.latent.device import chunk_size, device, fast_dtype, lanes
 from owpa_utils.latent.hub import DEFAULT_ENCODER, model_folder
 from owpa_utils.sim.cameras import shield_triton
 from owpa_utils.sim.kitchens import FRAME_SIZE
@@ -48,7 +49,6 @@ class Encoder:
         else:
             self._network = _pretrained(folder, blocks, video)
 
-    @torch.no_grad()
     def encode(self, frames: np.ndarray) -> Tensor:
         """uint8 RGB `[..., height, width, 3]` to float32 `[..., rows, columns, channels]`.
 
@@ -60,9 +60,12 @@ class Encoder:
                 f"frames are uint8 [..., height, width, 3], not {frames.dtype} {list(frames.shape)}"
             )
         images = torch.from_numpy(frames.reshape(-1, *frames.shape[-3:]).copy())
-        chunks = [self._encode(chunk) for chunk in images.split(chunk_size(self._bytes_each))]
-        return torch.cat(chunks).view(*frames.shape[:-3], *self._grid, -1)
+        chunks = images.split(chunk_size(self._bytes_each))
+        with ThreadPoolExecutor(lanes.get()) as pool:
+            done = list((pool.map if lanes.get() > 1 else map)(self._encode, chunks))
+        return torch.cat(done).view(*frames.shape[:-3], *self._grid, -1)
 
+    @torch.no_grad()
     def _encode(self, images: Tensor) -> Tensor:
         pixels = images.to(device()) / 255
         pixels = ((pixels - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)).permute(0, 3, 1, 2)

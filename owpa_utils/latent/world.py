@@ -15,6 +15,7 @@ from owpa_utils.sim.task import State
 lazy from owpa_utils.latent.device import device
 
 FRAMES_AT_ONCE = 32
+type Features = Tensor  # an alias is lazy, whereas a dataclass's field would import PyTorch
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Context:
     a model that `reads_robot_state`.
     """
 
-    features: Tensor
+    features: Features
     robot: np.ndarray | None = None
 
     def __post_init__(self) -> None:

@@ -20,6 +20,9 @@ lazy from jupyter_client import BlockingKernelClient
 
 from owpa_utils.errors import OwpaError
 
+# By default glibc hands a network's buffers back after each layer, and faults them in again.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+
 
 @contextmanager
 def started(environment: dict[str, str]) -> Iterator[tuple[Any, subprocess.Popen[bytes]]]:
@@ -36,7 +39,7 @@ def started(environment: dict[str, str]) -> Iterator[tuple[Any, subprocess.Popen
                 scratch,
             ],
             # A `random.py` in the current folder must not stand in for the standard library's.
-            env=os.environ | environment | {"PYTHONSAFEPATH": "1"},
+            env=_MALLOC | os.environ | environment | {"PYTHONSAFEPATH": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             start_new_session=True,

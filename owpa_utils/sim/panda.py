@@ -1,5 +1,6 @@
 """robosuite's Panda and gripper on a fixed pedestal, with the paper's two cameras."""
 
+import threading
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -18,6 +19,7 @@ FINGER_OPENING = 0.04
 # Drawn meshes are coarsened to about a pixel, since the full ones make a frame three times slower.
 # The gripper is near the wrist camera, so its pixels are smaller.
 ARM_CELL, GRIPPER_CELL = 0.009, 0.002
+_assembling = threading.Lock()
 
 
 def robosuite_assets() -> Path:
@@ -27,7 +29,8 @@ def robosuite_assets() -> Path:
 
 def panda_spec() -> mujoco.MjSpec:
     """A fresh copy of the arm, alone in the world, for a kitchen to be built around."""
-    return _assemble().copy()
+    with _assembling:
+        return _assemble().copy()
 
 
 @cache
