@@ -105,7 +105,10 @@ def test_tables_are_written_as_csv_and_figures_as_pdf(small_chapter, tmp_path):
     )
     assert main(["run", small_chapter, "--out", str(tmp_path), "-p", "code", code]) == 0
     figure, table = sorted((tmp_path / "small").iterdir())
-    assert (figure.name, table.name) == ("figure-01-an-empty-chart.pdf", "table-01-what-was-said.csv")
+    assert (figure.name, table.name) == (
+        "figure-01-an-empty-chart.pdf",
+        "table-01-what-was-said.csv",
+    )
     assert figure.read_bytes().startswith(b"%PDF")
     assert table.read_text("utf-8").split() == ["said,mm", "'=1+1,0.123456", "−3%,-2.0"]
 

@@ -52,7 +52,9 @@ class TestOneKernel:
         request = live.client.execute("import time, torch, pandas; time.sleep(30)")
         time.sleep(0.5)
         live.manager.interrupt_kernel()
-        while (reply := live.client.get_shell_msg(timeout=60))["parent_header"]["msg_id"] != request:
+        while (reply := live.client.get_shell_msg(timeout=60))["parent_header"][
+            "msg_id"
+        ] != request:
             pass
         assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert not live.run("import torch, pandas; assert torch.ones(2).sum() == 2")

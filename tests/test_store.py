@@ -47,7 +47,8 @@ def square(n, log, seconds=0.0):
     time.sleep(seconds)  # long enough to be interrupted
     if n == 2 and os.path.exists(log + ".fail"):
         raise RuntimeError("told to fail")
-    return {"rows": pd.DataFrame({"n": [n], "text": [Label().text()]}), "square": np.array([raised(n)])}
+    rows = pd.DataFrame({"n": [n], "text": [Label().text()]})
+    return {"rows": rows, "square": np.array([raised(n)])}
 
 @stored
 def doubled(n, log):

@@ -199,8 +199,8 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", _bench, "time the stepper, a search round, the planner or chapters")
     bench.add_argument("--json", type=_path, metavar="FILE", help="also write the results here")
     bench.add_argument("--only", choices=("step", "round", "planner", "chapters"), action="append")
-    bench.add_argument("--seed", default="200-211", help="kitchens to time on (default: 200-211)")
-    bench.add_argument("--peers", type=_path, metavar="DIR", help="holds stable-worldmodel")
+    bench.add_argument("--seed", default="200-249", help="kitchens to time on (default: 200-249)")
+    bench.add_argument("--peers", type=_path, metavar="DIR", help="where `make peers` installed")
 
     doctor = command("doctor", _doctor, "check the renderer, device, models and writers")
     doctor.add_argument(

@@ -14,13 +14,13 @@ def substitutions(records: dict[str, Any]) -> dict[str, Any]:
     """`records` holds what each chapter's run recorded, by the chapter's name."""
     bench, times = (_data(name) for name in ("bench", "bench_chapters"))
     planners = (
-        (run["planner"], f"{run['successes']} of {run['episodes']}", f"{run['seconds']:.2f}")
+        (run["planner"], f"{run['successes']} of {run['episodes']}", f"{1000 * run['seconds']:.0f}")
         for run in bench["planner_runs"]
     )
     return {name: record["numbers"] for name, record in records.items()} | {
         "claims": _table(("The paper says", "On our stack", "Verdict"), _claims(records)),
         "bench": bench,
-        "bench_planners": _table(("Planner", "Successes", "Seconds an episode"), planners),
+        "bench_planners": _table(("Planner", "Successes", "Milliseconds an episode"), planners),
         "bench_chapters": _table(
             ("Chapter", "Kitchens", "`owpa run` (s)", "`papermill` (s)", "Memory (GB)", "With"),
             _timings(times["chapter_runs"], times["chapter_parameters"]),
