@@ -11,6 +11,13 @@ class OwpaError(Exception):
     """A problem that the user can fix. The message is one line and names the cause."""
 
 
+class NoGradientError(OwpaError):
+    """A planner asked for a gradient that the world model or the cost does not give."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} has no finite gradient: plan with Arcs or CEM"
+
+
 def whole(name: str, value: Any, low: int, high: int = 10**6) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise OwpaError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

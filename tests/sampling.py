@@ -36,6 +36,8 @@ CHECKS = {
     "late_rounds": ({}, {"added_up": 0.06}),
     "stressed": ({}, {"hand_error": 0.002}),
     "climb": ({}, {"predictor_steps": 0.5, "distance": 0.15}),
+    "climb image_read": ({}, EPISODE),
+    "climb no_box": ({}, EPISODE | {"distance": 0.015}),
     "vary": ({}, EPISODE),
     "waypoint_images": ({}, {"predictor_steps": 0.5, "distance": 0.15}),
     "landscape": ({}, {"image": 0.01, "distance": 0.002}),
@@ -58,7 +60,9 @@ def watch():
     def noting(store, function, jobs, **options):
         results = original(store, function, jobs, **options)
         if jobs:
-            seen.setdefault(function.__name__, (function.__wrapped__, jobs[0], results.paths[0]))
+            rung = f"{function.__name__} {jobs[0].get('given')}"
+            name = rung if rung in CHECKS else function.__name__
+            seen.setdefault(name, (function.__wrapped__, jobs[0], results.paths[0]))
         return results
 
     Store.map = noting

@@ -73,3 +73,11 @@ def test_the_reach_is_learned_and_hides_no_fault():
     assert not monitor.events(healthy).any()
     halved = Moves(healthy.commands, (healthy.hands + HOME) / 2, healthy.strained)
     assert monitor.events(halved)[healthy.judged].all()
+
+
+def test_calibration_needs_no_move_near_a_limit():
+    commands = np.tile(COMMANDS, (50, 1, 1))
+    seen = hands(Fault()) + np.random.default_rng(0).normal(0, 0.002, (50, 4, 3))
+    limits = Monitor.calibrate(ROOMY, Moves(commands, seen, np.tile(NO, (50, 1))), 0.05).limits
+    assert limits[0] == limits[1] == limits[2]
+    assert 0.004 < min(limits[0]) < max(limits[0]) < 0.015

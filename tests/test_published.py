@@ -24,6 +24,10 @@ assert paper_rule(commands, sideways) == (True, False), "it sees size, but not d
 assert paper_rule(commands / 3, still) == (False, False), "short commands are not judged"
 assert len(search_for(Kitchen(229), "guard", 2)) == 2, "its first trap cannot be reached"
 """,
+    "planning": """
+assert len(won) == 50
+assert run.numbers["success_rate_no_box"] >= 0.95
+""",
 }
 
 

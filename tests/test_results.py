@@ -246,6 +246,11 @@ def test_the_book_builds_the_users_copies_but_does_not_publish_them(build, capsy
         build(copies=copy.parent, publish=True)
 
 
+def test_a_smaller_book_cannot_replace_the_published_units():
+    with pytest.raises(OwpaError, match="--publish takes no parameters"):
+        book.build_book(Path("out"), {"full": False}, publish=True)
+
+
 def test_a_failed_chapter_ends_the_one_beside_it(build, monkeypatch):
     monkeypatch.delenv("OWPA_WORKERS", raising=False)
     chapter("root/notebooks/01_slow.ipynb", "import time; time.sleep(60)")

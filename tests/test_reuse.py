@@ -25,6 +25,11 @@ from owpa_utils.api import (
 SEARCH, CHEAP = CEM(8, 2, 1, 1), foreign_model.factory()
 
 
+class Tracker:
+    def __init__(self):
+        self.frames, self.itself = 0, self
+
+
 class Restless(Cost):
     """Keeps state in every way that a user might."""
 
@@ -33,16 +38,18 @@ class Restless(Cost):
     def __init__(self):
         self.seen, self.rng = {"commands": []}, np.random.default_rng(0)
         self.array, self.tensor, self.weights = np.zeros(1), torch.zeros(3), [1.0]
+        self.tracker = Tracker()
 
     def observe(self, features, command):
         self.seen["commands"].append(command)
         self.array += 1
         self.tensor += 0.02
         self.looks += 1
+        self.tracker.frames += 1
         self.noise = self.rng.normal(0, 0.05)
 
     def __call__(self, imagined, actions):
-        count = len(self.seen["commands"]) + self.array.item() + self.looks
+        count = len(self.seen["commands"]) + self.array.item() + self.looks + self.tracker.frames
         aim = self.weights[0] * (self.tensor + self.noise - 0.02 * count)
         return (actions[:, 0] - aim).norm(dim=1)
 

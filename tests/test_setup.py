@@ -9,6 +9,7 @@ import warnings
 
 import nbformat
 import pytest
+from conftest import python
 
 from owpa_utils.bench.stepper import BASELINE, BASELINE_TIMESTEP, compare_steppers, drive
 from owpa_utils.errors import OwpaError
@@ -177,3 +178,12 @@ def test_a_colab_copy_suits_an_older_python_and_installs_nothing_into_its_kernel
         assert '"pip", "install"' not in line or "--target" in line or '"--python", venv' in line
     assert f'"run", "{name}", "--seed"' in run
     assert f"runs/{name}.html" in run
+
+
+@pytest.mark.parametrize("preset", ["", "/mine"])
+def test_the_renderer_looks_for_drivers_in_a_conda_environment(preset, tmp_path):
+    (drivers := tmp_path / "share/glvnd/egl_vendor.d").mkdir(parents=True)
+    code = f"import os, sys; sys.prefix = {str(tmp_path)!r}; import owpa_utils.sim"
+    name = "__EGL_VENDOR_LIBRARY_DIRS"
+    folders = python(f"{code}; print(os.environ[{name!r}])", **{name: preset}).stdout.split(":")
+    assert {str(drivers), preset or "/etc/glvnd/egl_vendor.d"} <= set(map(str.strip, folders))

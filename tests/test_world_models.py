@@ -108,6 +108,13 @@ def test_a_model_without_gradients_plans_by_search_and_says_so_to_descent(kitche
     with pytest.raises(OwpaError, match="no finite gradient"):
         run_episode(kitchen, world, cost, Descent(), steps=1)
 
+    class AlsoShort(ImageCost):
+        def __call__(self, imagined, actions):
+            return super().__call__(imagined, actions) + actions.square().sum((1, 2))
+
+    with pytest.raises(OwpaError, match="the world model has no finite gradient"):
+        run_episode(kitchen, world, AlsoShort(goal_images(kitchen, world)), Descent(), steps=1)
+
 
 GOOD = foreign_model.factory()
 

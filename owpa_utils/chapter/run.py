@@ -32,7 +32,10 @@ VERDICTS = {None: "not tested", True: "holds on our stack", False: "does not hol
 class Run:
     """Made from a notebook's `globals()`, after its parameters cell. Refuses bad values at once."""
 
-    def __init__(self, namespace: dict[str, Any], least_kitchens: int = 1) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], least_kitchens: int = 1, task: str = "reach"
+    ) -> None:
+        self._task = task
         self.parameters = given = in_kernel(namespace["In"], namespace)
 
         def changed() -> bool:
@@ -71,7 +74,7 @@ class Run:
 
     def kitchen(self, seed: int) -> Kitchen:
         """A kitchen from this run's source."""
-        return Kitchen(int(seed), self._source)
+        return Kitchen(int(seed), self._source, task=self._task)
 
     @property
     def kitchens(self) -> list[Kitchen]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from owpa_utils.declared.envelope import Envelope
+from owpa_utils.errors import OwpaError
 from owpa_utils.locations import DATA
 from owpa_utils.sim.workspace import target_of
 
@@ -67,9 +68,12 @@ class Monitor:
         """From healthy sequences `[N]`, of which about `alarm_rate` may raise an event."""
         errors, regime, give = cls(envelope, ()).errors(healthy)
         errors = errors / give * healthy.judged[..., None]
-        typical = np.array(
-            [np.quantile(errors[healthy.judged & (regime == r)], 0.99, axis=0) for r in range(3)]
-        ).clip(LEAST_LIMIT)
+        if not healthy.judged.any():
+            raise OwpaError(f"calibrating needs moves of at least {SHORTEST} m")
+        # A regime that no move met is given the errors of all of them.
+        met = (healthy.judged & (regime == r) for r in range(3))
+        samples = (errors[moves if moves.any() else healthy.judged] for moves in met)
+        typical = np.array([np.quantile(each, 0.99, axis=0) for each in samples]).clip(LEAST_LIMIT)
         # One factor widens all nine limits, so the rate is that of whole sequences.
         factor = np.quantile((errors / typical[regime]).max(axis=(1, 2)), 1 - alarm_rate)
         return cls(envelope, tuple(map(tuple, (max(factor, 1) * typical).round(4).tolist())))

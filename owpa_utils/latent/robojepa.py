@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import NoGradientError, OwpaError
 from owpa_utils.latent.device import device
 from owpa_utils.latent.world import Context, Wanted
 
@@ -110,7 +110,7 @@ class RoboJepa:
         if context.robot is None:
             raise OwpaError("RoboJEPA needs the robot's state in its context")
         if actions.requires_grad:
-            raise OwpaError("RoboJEPA's cached rollout has no gradient: plan with CEM")
+            raise NoGradientError("RoboJEPA's cached rollout")
         robot = torch.tensor(context.robot[-2:], dtype=torch.float32, device=device())
         for chunk in actions.to(device(), torch.float32).split(self.chunk):
             yield wanted.select(self._roll_out(context.features[-2:], robot, chunk))

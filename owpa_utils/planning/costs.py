@@ -1,16 +1,18 @@
 """What a cost is, how candidates are scored with one, and the paper's distance to a goal image."""
 
 import copy
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 lazy import torch
 lazy from torch import Tensor
 
-from owpa_utils.errors import OwpaError, having, whole
+from owpa_utils.errors import NoGradientError, OwpaError, having, whole
 from owpa_utils.latent.world import Context, Wanted, WorldModel, chunks, encode, imagine, tensor
 from owpa_utils.sim.arrays import finite
 from owpa_utils.sim.kitchens import Kitchen
@@ -68,11 +70,11 @@ def _afresh(state: dict[str, Any]) -> Iterator[None]:
         del state[name]
         if name in before:
             state[name] = before[name]
-    # Containers and their numbers are copied. Other objects, such as a probe, are shared.
+    # Containers, the user's own objects and their numbers are copied. A probe, say, is shared.
     shared = {
         id(part): part.detach().clone() if torch.is_tensor(part) else part
         for part in _parts(state)
-        if not isinstance(part, _CONTAINERS | np.ndarray | np.random.Generator)
+        if not (_holds(part) or _helper(part) or isinstance(part, np.ndarray | np.random.Generator))
     }
     held, marks = dict(state), {name: _marks(value) for name, value in state.items()}
     before = copy.deepcopy(state, shared)
@@ -87,11 +89,28 @@ def _afresh(state: dict[str, Any]) -> Iterator[None]:
         state["_episode"] = before, changed
 
 
+def _helper(value: Any) -> bool:
+    """Whether it is a plain object of the user's, in which a cost may keep its state."""
+    home = type(value).__module__.partition(".")[0]
+    ours = home == "owpa_utils" or isinstance(value, Cost | torch.nn.Module)
+    library = home in sys.stdlib_module_names or "-packages" in str(sys.modules.get(home))
+    return type(value) is SimpleNamespace or (hasattr(value, "__dict__") and not (ours or library))
+
+
 def _parts(value: Any) -> list[Any]:
-    """The value, and all that its containers hold."""
-    inside = value.values() if isinstance(value, dict) else value
-    parts = map(_parts, inside) if isinstance(value, _CONTAINERS) else []
-    return [value, *(part for each in parts for part in each)]
+    """The value, and all that its containers and helpers hold."""
+    parts, seen = [value], {id(value)}
+    for part in parts:
+        held = vars(part) if _helper(part) else part
+        for each in held.values() if isinstance(held, dict) else held if _holds(held) else ():
+            if not (id(each) in seen and (_holds(each) or _helper(each))):  # it may hold itself
+                seen.add(id(each))
+                parts.append(each)
+    return parts
+
+
+def _holds(value: Any) -> bool:
+    return isinstance(value, _CONTAINERS)
 
 
 def _marks(value: Any) -> list[Any]:
@@ -124,6 +143,9 @@ def score(world: WorldModel, context: Context, cost: Cost, actions: Any) -> Tens
         return tensor(checked_costs(cost(torch.empty(0), actions), len(actions)))
     costs, done = [], 0
     for imagined in chunks(world, context, actions, cost.wanted):
+        # A cost may depend on the actions directly, and that part alone would give a wrong slope.
+        if actions.requires_grad and not imagined.requires_grad:
+            raise NoGradientError("the world model")
         own = actions[done : done + len(imagined)]
         costs.append(tensor(checked_costs(cost(imagined, own), len(own))))
         done += len(own)

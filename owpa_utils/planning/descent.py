@@ -1,6 +1,6 @@
 """Our planners: try a fan of arcs, and perhaps follow the gradient."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Arcs:
     horizon: int = 4
     first_arcs: int = 48
     arcs: int = 6
+    _: KW_ONLY
     stride: float = 0.11
     told: bool = True
     trials: int = 14
@@ -68,7 +69,7 @@ class Arcs:
         return paths
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Descent(Arcs):
     """`Arcs`, and then so many `iterations` down the cost's gradient from the best few `starts`.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 lazy import torch
 
-from owpa_utils.errors import OwpaError
+from owpa_utils.errors import NoGradientError, OwpaError
 from owpa_utils.planning.costs import checked_costs
 from owpa_utils.sim.task import ActionSpace
 
@@ -46,7 +46,7 @@ class Problem:
             if costs.requires_grad:
                 (gradient,) = torch.autograd.grad(costs.sum(), variables, allow_unused=True)
         if gradient is None or not gradient.isfinite().all():
-            raise OwpaError("the cost or the world model has no finite gradient: use Arcs or CEM")
+            raise NoGradientError("the cost")
         return costs.detach().cpu().numpy(), gradient.numpy().astype(float)
 
     def _spend(self, actions: np.ndarray, passes: int) -> Any:

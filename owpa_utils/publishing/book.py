@@ -50,6 +50,10 @@ def build_book(
     }
     if own and publish:
         raise OwpaError(f"--publish is for the book's own notebooks, not the copies in {copies}")
+    if publish and parameters.keys() - {"fresh", "scheduler"}:
+        raise OwpaError(
+            "--publish takes no parameters: it would drop the units that they leave out"
+        )
     paths = shipped | own
     known = {name: defaults(path) for name, path in paths.items()}
     checked(parameters, {key: value for each in known.values() for key, value in each.items()})

@@ -98,7 +98,7 @@ def execute(
                 continue
             cell = executed.cells[requests[request]]
             if message["msg_type"] == "error" and not _may_raise(cell):
-                ours = content["ename"].endswith(("OwpaError", "RefusedError"))
+                ours = content["ename"].endswith(("OwpaError", "RefusedError", "NoGradientError"))
                 where = f"{path.name}, cell {cell.execution_count}: {content['ename']}: "
                 raise OwpaError(("" if ours else where) + " ".join(content["evalue"].split()))
             if content.get("name") == "stderr":  # progress bars are no part of the result
@@ -116,4 +116,4 @@ def execute(
 
 
 def _may_raise(cell: dict[str, Any]) -> bool:
-    return "raises-exception" in cell["metadata"]["tags"]
+    return "raises-exception" in cell["metadata"].get("tags", ())

@@ -18,4 +18,6 @@ os.environ.setdefault("LP_NUM_THREADS", "0")
 # libglvnd does not look for a driver in a conda environment.
 if (_drivers := Path(sys.prefix, "share/glvnd/egl_vendor.d")).is_dir():
     _system = "/etc/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d"
-    os.environ.setdefault("__EGL_VENDOR_LIBRARY_DIRS", f"{_drivers}:{_system}")
+    _folders = os.environ.get("__EGL_VENDOR_LIBRARY_DIRS") or f"{_drivers}:{_system}"
+    _missing = str(_drivers) not in _folders.split(":")
+    os.environ["__EGL_VENDOR_LIBRARY_DIRS"] = _folders + f":{_drivers}" * _missing

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,15 +128,13 @@ def _calibrated(
     kitchens: list[Kitchen],
     out: Path,
 ) -> dict[str, Any]:
-    draft = out / "uncalibrated"
-    _save(draft / PROBE, record, probe)
-    given = {"world": world, "probe": TrainedProbe(draft), "count": record["budget"]["candidates"]}
-    jobs = [{"kitchen": each, "state": state, **given} for each in kitchens for state in range(4)]
-    try:
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out) as draft:  # a cluster's workers can read it there
+        _save(Path(draft, PROBE), record, probe)
+        given = {"world": world, "count": record["budget"]["candidates"]}
+        given["probe"] = TrainedProbe(Path(draft))
+        jobs = [{"kitchen": k, "state": state, **given} for k in kitchens for state in range(4)]
         limits = thresholds(list(store.map(trial_readings, jobs)))
-    finally:
-        (draft / PROBE).unlink()
-        draft.rmdir()
     record = record | limits | {"validation_kitchens": len(kitchens)}
     _save(out / PROBE, record, probe, {n: np.float32(limits[n]) for n in ("threshold", "margin")})
     return record
