@@ -63,6 +63,8 @@ def anchored(name: str) -> str:
 
 @cache
 def _download(name: str, commit: str | None) -> Path:
+    # A huge value is how people say "never time out", but httpx2's connect overflows at 25 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     return Path(snapshot_download(name, revision=commit, allow_patterns=_FILES))
 
 
