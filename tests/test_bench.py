@@ -19,7 +19,7 @@ from owpa_utils.planning.problem import Problem
 from owpa_utils.sim.seeds import group_of, parse_seeds
 
 PEERS = ROOT / ".venv-peers"
-END = np.array([0.1, -0.3, 0.05])
+END = np.array([0.1, -0.15, 0.05])  # within one move of every waypoint below
 needs_peers = pytest.mark.skipif(not PEERS.is_dir(), reason="`make peers` installs the baselines")
 
 
@@ -73,7 +73,7 @@ def test_a_peer_gets_our_proposals_and_improves_on_the_best(solver):
     import_solvers(PEERS)
     ours, theirs, problem = [], [], problem_with([])
     fan = Thrifty(fans=1, stride=0.3)(problem_with(ours))
-    plan = Peer(solver=solver, samples=32, spread=0.01, stride=0.3)(problem_with(theirs))
+    plan = Peer(solver=solver, samples=32, spread=0.03, stride=0.3)(problem_with(theirs))
     assert np.array_equal(theirs[0], ours[0])
     assert theirs[1][0] == pytest.approx(fan, abs=1e-6)
     assert plan.sum(axis=0) == pytest.approx(END, abs=1e-6)

@@ -82,7 +82,7 @@ def test_a_rerun_keeps_the_parameters_and_all_that_stood_there():
     assert result(first / "tiny.json")["parameters"] == {"seed": 4, "fresh": False}
     written = nbformat.read("runs/tiny.ipynb", 4)
     nbformat.validate(written)
-    assert written.cells[1].source == "# Parameters\nseed = '5'\nfresh = True\n"
+    assert written.cells[1].source == "# Parameters\nseed = 5\nfresh = True\n"
 
 
 @pytest.mark.parametrize("code", ["1 / 0", "raise SystemExit", "import os; os._exit(1)", "%typo"])
@@ -135,7 +135,7 @@ def test_two_runs_at_once_leave_one_runs_files():
     for folder in (Path("runs"), *Path("runs/earlier").iterdir()):
         seed = result(folder / "tiny.json")["parameters"]["seed"]
         assert contents(folder / "tiny") == {f"{seed}.csv": ""}
-        assert f"seed = '{seed}'" in (folder / "tiny.ipynb").read_text()
+        assert f"seed = {seed}" in (folder / "tiny.ipynb").read_text()
 
 
 def wait_until(condition):

@@ -93,6 +93,14 @@ def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch,
     assert saved == [1, 2, 3, 4]
 
 
+def test_training_uses_no_bfloat16_where_it_would_be_emulated(monkeypatch):
+    kinds, addmm = set(), torch.addmm
+    monkeypatch.setattr(optimise, "fast_dtype", lambda: torch.float32)
+    monkeypatch.setattr(torch, "addmm", lambda *a, **k: kinds.add(a[0].dtype) or addmm(*a, **k))
+    train_probe(*gather(units(0.1), 3), 1)
+    assert kinds == {torch.float32}
+
+
 def toy_units(seed, count):
     """Sets whose every patch is a fixed mixture of the hand's three coordinates."""
     rng, mixture = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(3, 32))

@@ -75,7 +75,7 @@ def in_kernel(cells: Sequence[str], namespace: dict[str, Any]) -> dict[str, Any]
             declared = found
         declared |= {name: node for name, node in found.items() if name in declared}
     for name in declared.keys() - KNOWN:
-        if close := difflib.get_close_matches(name, KNOWN, 1, 0.72):
+        if close := difflib.get_close_matches(name, KNOWN, 1, 0.75):
             raise OwpaError(f"unknown parameter {name!r} (did you mean {close[0]}?)")
     if "seed" not in declared:
         raise OwpaError("run the parameters cell first: it must set seed, kitchens and fresh")

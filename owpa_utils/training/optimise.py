@@ -4,18 +4,29 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 
 from owpa_utils.errors import whole
 from owpa_utils.files import replacing
-from owpa_utils.latent.device import device, mixed_precision
+from owpa_utils.latent.device import device, fast_dtype, mixed_precision
 
 SAVE_EVERY = 60.0  # seconds
 Losses = Callable[[float], dict[str, Tensor]]  # given the share of training done; they are summed
+
+
+class _NativePrecision(TorchFunctionMode):
+    """Muon always asks for bfloat16. Where that is emulated, it takes nine tenths of a step."""
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if kwargs and kwargs.get("dtype") is torch.bfloat16:
+            kwargs = kwargs | {"dtype": fast_dtype()}
+        return call(*args, **kwargs or {})
 
 
 def optimise(
@@ -55,8 +66,9 @@ def optimise(
             terms = losses(step / steps)
         torch.stack(list(terms.values())).sum().backward()
         nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-        for optimiser in optimisers:
-            optimiser.step()
+        with _NativePrecision():
+            for optimiser in optimisers:
+                optimiser.step()
         average = {k: average.get(k, v).detach().lerp(v.detach(), 0.02) for k, v in terms.items()}
         if step % 50 == 0:
             bar.set_postfix({key: f"{value:.3f}" for key, value in average.items()}, refresh=False)
