@@ -19,7 +19,7 @@ from owpa_utils.planning.problem import Problem
 from owpa_utils.sim.seeds import group_of, parse_seeds
 
 PEERS = ROOT / ".venv-peers"
-END = np.array([0.1, -0.15, 0.05])  # within one move of every waypoint below
+END = np.array([0.1, -0.3, 0.05])
 needs_peers = pytest.mark.skipif(not PEERS.is_dir(), reason="`make peers` installs the baselines")
 
 
@@ -48,10 +48,10 @@ def test_one_thrifty_fan_is_arcs():
 
 @pytest.mark.parametrize("legs", [0, 1, 3])
 def test_thrifty_follows_its_plan_to_where_the_goal_now_is(legs):
-    seen, previous = [], np.full((legs, 3), 0.05)
-    plan = Thrifty()(replace(problem_with(seen), previous=previous, first=False))
+    seen, previous, near = [], np.full((legs, 3), 0.05), END / 2  # one move from any waypoint
+    plan = Thrifty()(replace(problem_with(seen), previous=previous, first=False, routes=[[near]]))
     assert not seen
-    assert plan.sum(axis=0) == pytest.approx(END)
+    assert plan.sum(axis=0) == pytest.approx(near)
     assert np.allclose(plan[: max(legs - 1, 0)], previous[:-1])
 
 

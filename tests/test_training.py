@@ -171,12 +171,12 @@ def test_exported_kitchens_are_trained_on_and_then_named_as_seen(tmp_path, capsy
         write(scene, tmp_path / f"{seed}.zip")
     folder, out = str(tmp_path), str(tmp_path / "weights")
     options = ["--budget", "tiny", "--kitchens", folder, "--seed", "7,6,3", "--out", out]
-    assert main(["train", *options]) == 0
+    encoder = "facebook/dinov2-small@1"  # the quickest
+    assert main(["train", *options, "--encoder", encoder]) == 0
     record = json.loads(capsys.readouterr().out)
     assert (record["kitchens"], record["validation_kitchens"]) == (2, 1)
 
-    numbers = run_small(
-        "ranking", tmp_path, seed=record["exports"][0][0], kitchens=folder, predictor=out
-    )
+    given = {"kitchens": folder, "predictor": out, "encoder": encoder}
+    numbers = run_small("ranking", tmp_path, seed=record["exports"][0][0], **given)
     assert -1 <= numbers["spearman_image"] <= 1
     assert "is not a fair test" in (tmp_path / "ranking.html").read_text(encoding="utf-8")
