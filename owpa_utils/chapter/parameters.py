@@ -22,6 +22,7 @@ KNOWN: dict[str, Any] = {
     "harder": range(10_001),
     "episodes": range(1, 2001),
     "reaches": range(4, 401),
+    "true_frames": range(1, 10_001),
     "steps": range(1, 201),
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
