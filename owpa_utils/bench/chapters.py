@@ -63,10 +63,11 @@ def time_chapter(name: str, interface: str, seeds: range, **parameters: Any) -> 
     }
 
 
-def time_chapters(first_seed: int) -> Iterator[dict[str, Any]]:
+def time_chapters(first_seed: int, most: int) -> Iterator[dict[str, Any]]:
+    counts = [count for count in COUNTS if count <= most]
     for name in chapters():
         # The primer plans in one kitchen, and the probe needs one to leave out.
-        for count in {"primer": COUNTS[:1], "probe": (2, *COUNTS[1:])}.get(name, COUNTS):
+        for count in {"primer": counts[:1], "probe": [2, *counts[1:]]}.get(name, counts):
             for interface in INTERFACES:
                 seeds = range(first_seed, first_seed + count)
                 run = time_chapter(name, interface, seeds, **LIGHT.get(name, {}))

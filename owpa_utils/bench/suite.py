@@ -30,5 +30,6 @@ def run_benchmarks(seeds: list[int], only: list[str] | None, peers: Path | None)
     if "planner" in chosen:
         results |= compare_planners(seeds, folder)
     if "chapters" in chosen:
-        results |= {"chapter_parameters": LIGHT, "chapter_runs": list(time_chapters(seeds[0]))}
+        runs = list(time_chapters(seeds[0], len(seeds)))
+        results |= {"chapter_parameters": LIGHT, "chapter_runs": runs}
     return results
