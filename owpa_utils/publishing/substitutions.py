@@ -20,6 +20,7 @@ def substitutions(records: dict[str, Any]) -> dict[str, Any]:
     return {name: record["numbers"] for name, record in records.items()} | {
         "claims": _table(("The paper says", "On our stack", "Verdict"), _claims(records)),
         "bench": bench,
+        "bench_chapters_machine": times["machine"],
         "bench_planners": _table(("Planner", "Successes", "Milliseconds an episode"), planners),
         "bench_chapters": _table(
             ("Chapter", "Kitchens", "`owpa run` (s)", "`papermill` (s)", "Memory (GB)", "With"),
