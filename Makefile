@@ -4,6 +4,8 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 ROBOSUITE := .venv-peers/robosuite
+# Each test process has one core. It also keeps freed memory, as a chapter's kernel does.
+ONE_CORE := OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=134217728
 
 .PHONY: book test lab peers setup
 
@@ -14,7 +16,7 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(ONE_CORE) $(BIN)/python -m pytest -n 2 --dist loadgroup
 
 lab: setup
 	$(BIN)/jupyter lab notebooks
