@@ -20,6 +20,7 @@ from owpa_utils.publishing.book import build_book
 from owpa_utils.publishing.chapters import chapters
 
 UV = [Path(sys.executable).with_name("uv")]  # `make` puts it there
+pytestmark = pytest.mark.xdist_group("site")  # or each process would build it
 
 
 def install(requirement, folder):

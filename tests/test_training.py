@@ -134,16 +134,17 @@ def test_a_trained_predictor_has_learned_what_actions_do():
     assert (foreseen - after).abs().mean() < 0.75 * (before - after).abs().mean()
 
 
-def test_a_probe_is_fitted_to_a_foreign_model_and_plans_with_it(kitchen, tmp_path, monkeypatch):
+@pytest.mark.xdist_group("foreign")  # the chapters on this model use the same probe
+def test_a_probe_is_fitted_to_a_foreign_model_and_plans_with_it(kitchen, monkeypatch):
     monkeypatch.setenv("OWPA_WORKERS", "1")
     world = named_world("foreign_model:factory")
-    probe = fit_probe(Store(tmp_path), world, BUDGETS["tiny"])
+    probe = fit_probe(Store(), world, BUDGETS["tiny"])
     features = encode(kitchen, world, [kitchen.task.start_joints, kitchen.task.goal_joints])
     assert (probe.record["grid"], probe.record["channels"]) == ([5, 7], 12)
     assert broken_probe_promises(probe, features) == []
     episode = run_episode(kitchen, world, declared_cost(kitchen, probe), Arcs(), steps=1)
     assert episode.predictor_steps > 0
-    assert fit_probe(Store(tmp_path), world, BUDGETS["tiny"]).key == probe.key
+    assert fit_probe(Store(), world, BUDGETS["tiny"]).key == probe.key
 
 
 def test_each_move_starts_from_the_right_frame():
