@@ -20,6 +20,7 @@ lazy from owpa_utils.bench.suite import run_benchmarks
 lazy from owpa_utils.chapter.keys import record_layers
 lazy from owpa_utils.chapter.store import Store
 lazy from owpa_utils.cli.doctor import examine
+lazy from owpa_utils.cli.scenes import bring_scene, outside_scenes
 lazy from owpa_utils.latent.models import named_encoder
 lazy from owpa_utils.publishing.book import build_book
 lazy from owpa_utils.publishing.chapters import chapters, find_chapter
@@ -145,6 +146,14 @@ def _export(args: argparse.Namespace) -> None:
         )
 
 
+def _import_scene(args: argparse.Namespace) -> None:
+    bring_scene(args)
+
+
+def _outside_scenes(args: argparse.Namespace) -> None:
+    outside_scenes(args.seed, args.out)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="owpa", description="Run and build the book on latent planning.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -216,6 +225,40 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export-robocasa", _export, "write kitchens from your RoboCasa", "kitchens")
     export.add_argument("--python", type=_path, required=True, metavar="PATH", help="has RoboCasa")
     export.add_argument("--seed", default="0-9", help="default: 0-9")
+    scene = command("import-scene", _import_scene, "stand our arm in your MJCF scene", "kitchens")
+    scene.add_argument("file", type=_path, metavar="FILE.xml")
+    scene.add_argument("--obstacle", required=True, metavar="BODY", help="what the hand goes round")
+    scene.add_argument(
+        "--base",
+        nargs=4,
+        required=True,
+        metavar=("X", "Y", "Z", "YAW"),
+        help="the foot of the arm's pedestal in the scene's frame, in metres and radians",
+    )
+    scene.add_argument("--seed", default="0", help="names the archive and draws its task")
+    scene.add_argument(
+        "--without", nargs="+", action="extend", default=[], metavar="BODY", help="leave these out"
+    )
+    scene.add_argument(
+        "--move",
+        nargs=4,
+        action="append",
+        default=[],
+        metavar=("BODY", "DX", "DY", "DZ"),
+        help="shift a body, in the scene's frame",
+    )
+    scene.add_argument(
+        "--groups",
+        type=int,
+        nargs="+",
+        choices=range(6),
+        default=(0, 1, 2),
+        help="the geom groups to draw (default: 0 1 2)",
+    )
+    outside = command(
+        "outside-scenes", _outside_scenes, "fetch and import the outside test set", "outside"
+    )
+    outside.add_argument("--seed", help="default: all of them")
     unchanged = command(
         "unchanged", _unchanged, "say that edits to these layers change no stored result"
     )

@@ -2,6 +2,7 @@
 
 An archive is a flat zip of `scene.xml` (MJCF that already meets the contract of `Scene`), the
 meshes and textures that it names, and `meta.json` (format version, obstacle box, provenance).
+That of an imported scene also names places and boxes.
 """
 
 import json
@@ -25,7 +26,16 @@ from owpa_utils.sim.robocasa_export import (
     XML_MEMBER,
     one_line,
 )
-from owpa_utils.sim.scene import CAMERA_NAMES, HAND_SITE, JOINTS, OBSTACLE_BODY, Box, Scene
+from owpa_utils.sim.scene import (
+    CAMERA_NAMES,
+    HAND_SITE,
+    JOINTS,
+    MOST_NAMES,
+    OBSTACLE_BODY,
+    Box,
+    Scene,
+)
+from owpa_utils.sim.task import OBSTACLE
 
 MAX_BYTES = 2**30  # Packed or unpacked.
 MAX_TEXT_BYTES = 2**25  # The XML or the metadata, which grow many times over when parsed.
@@ -51,6 +61,7 @@ def load(path: Path) -> Scene:
         members = _read_members(path)
         meta = json.loads(members.pop(META_MEMBER))
         obstacle, base = _read_obstacle(meta), _read_base(meta)
+        places, boxes = _read_names(meta)
         xml = _checked_xml(members.pop(XML_MEMBER), members)
         spec = mujoco.MjSpec.from_string(xml)
         spec.assets = members
@@ -60,9 +71,9 @@ def load(path: Path) -> Scene:
     except (ValueError, *_DAMAGE) as error:
         raise OwpaError(
             f"{path} is not a usable kitchen archive: {one_line(error)}; "
-            "export it again with `owpa export-robocasa`"
+            "write it again with `owpa import-scene` or `owpa export-robocasa`"
         ) from error
-    return Scene(spec, obstacle, base)
+    return Scene(spec, obstacle, base, places, boxes)
 
 
 def _read_members(path: Path) -> dict[str, bytes]:
@@ -115,6 +126,26 @@ def _read_obstacle(meta: Any) -> Box:
     if corners.shape != (2, 3) or not np.isfinite(corners).all() or any(corners[0] >= corners[1]):
         raise ValueError("its obstacle box is not a finite box of positive size")
     return Box(corners[0], corners[1])
+
+
+def _read_names(meta: Any) -> tuple[dict[str, np.ndarray], dict[str, Box]]:
+    def point(value: Any) -> np.ndarray:
+        if not (np.abs(found := np.array(value, float).reshape(3)) <= 10).all():
+            raise ValueError
+        return found
+
+    try:
+        places = {name: point(place) for name, place in meta.get("places", {}).items()}
+        boxes = {
+            n: Box(point(b["low"]), point(b["high"])) for n, b in meta.get("boxes", {}).items()
+        }
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError("its places or boxes are malformed, or over 10 m away") from error
+    if max(len(places), len(boxes)) > MOST_NAMES:
+        raise ValueError(f"it names more than {MOST_NAMES} places or boxes")
+    if "target" in places or OBSTACLE in boxes:
+        raise ValueError("it names a place or box as the task does")
+    return places, boxes
 
 
 def _checked_xml(content: bytes, assets: dict[str, bytes]) -> str:

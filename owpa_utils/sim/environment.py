@@ -78,4 +78,4 @@ class KitchenEnv(gymnasium.Env):
     def _info(self, score: Any) -> dict[str, Any]:
         truth = {**self.kitchen.state().positions, **self.kitchen.task.places()}
         marks = {"is_success": score.success, "contact": score.contact, "distance": score.distance}
-        return {"seed": self.kitchen.seed, **marks, **{n: np.array(p) for n, p in truth.items()}}
+        return {**{n: np.array(p) for n, p in truth.items()}, "seed": self.kitchen.seed, **marks}

@@ -52,6 +52,7 @@ class Kitchen:
             if not self.archive.is_file():
                 raise OwpaError(
                     f"no kitchen {self.archive}: use kitchens={BUILTIN}, or write it with "
+                    f"`owpa import-scene FILE --seed {seed} --out {source} ...` or "
                     f"`owpa export-robocasa --python PATH --seed {seed} --out {source}`"
                 )
 

@@ -77,7 +77,7 @@ def _read(name: str, cell: float) -> mujoco.MjSpec:
     drawn = {geom.meshname for geom in spec.geoms if geom.group == VISUAL_GROUP}
     solid = {geom.meshname for geom in spec.geoms if geom.group != VISUAL_GROUP}
     for mesh in list(spec.meshes):
-        vertices, faces = _triangles(model, model.mesh(mesh.name).id)
+        vertices, faces = triangles(model, model.mesh(mesh.name).id)
         if mesh.name in drawn:
             vertices, faces = _coarsen(vertices, faces, cell)
         if mesh.name in drawn | solid and len(faces) >= 4:
@@ -92,7 +92,7 @@ def _read(name: str, cell: float) -> mujoco.MjSpec:
     return spec
 
 
-def _triangles(model: mujoco.MjModel, mesh: int) -> tuple[np.ndarray, np.ndarray]:
+def triangles(model: mujoco.MjModel, mesh: int) -> tuple[np.ndarray, np.ndarray]:
     """Vertices `[V, 3]` in the file's own frame, which the compiler re-centres, and faces."""
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
     faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]

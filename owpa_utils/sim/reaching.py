@@ -1,7 +1,7 @@
 """The obstacle-reach task: start, goal, and a route between them that is checked to be free."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ lazy from owpa_utils.sim.archive import load
 
 TOLERANCE = 0.02  # from the goal, for success
 DISTANCE_BAND = (0.25, 0.50)
+WIDE_DISTANCE = 0.70  # for a real machine, too wide for the hand to clear it within the band
 PAPER_CLEARANCE = 0.05  # from the grip site to the obstacle's side
 HAND_HALF_WIDTH = 0.105
 VIA_CLEARANCE = 0.10  # from the grip site to the obstacle's box
@@ -39,6 +40,7 @@ class Reach:
     goal_joints: np.ndarray  # [7]
     over: bool  # the via point is above the obstacle, not in front of it
     layout: Layout | None = None  # of a generated kitchen
+    named: Mapping[str, np.ndarray] = field(default_factory=dict)  # an imported scene's places
 
     instruction = (
         "bring the hand to the target on the far side of the coffee machine without touching it"
@@ -67,10 +69,10 @@ class Reach:
         ]
 
     def places(self) -> Mapping[str, np.ndarray]:
-        return {"target": self.goal}
+        return {"target": self.goal, **self.named}
 
     def boxes(self, sim: Simulator) -> Mapping[str, Box]:
-        return {OBSTACLE: sim.obstacle}
+        return {OBSTACLE: sim.obstacle, **sim.scene.boxes}
 
     def state(self, sim: Simulator) -> State:
         clearances = {OBSTACLE: sim.clearance(), KITCHEN: sim.kitchen_clearance()}
@@ -122,10 +124,8 @@ def build(seed: int, archive: Path | None, change: str | None) -> tuple[Simulato
         if change:
             raise OwpaError("only a generated kitchen has a machine that can be changed")
         sim = Simulator(load(archive))
-        # A real machine can be too wide for the hand to clear it within the paper's 0.50 m.
-        for longest in (0.50, 0.70):
-            if task := sample_task(sim, stream(seed, "task"), 400, longest):
-                return sim, task
+        if task := archived_task(sim, seed):
+            return sim, task
         raise OwpaError(f"the kitchen {archive} has no contact-free route round its obstacle")
 
     def built(layout: Layout) -> Simulator:
@@ -144,6 +144,14 @@ def build(seed: int, archive: Path | None, change: str | None) -> tuple[Simulato
                 sim = built(layout)
             return sim, replace(task, layout=layout)
     raise OwpaError(f"kitchen {seed} has no solvable layout")
+
+
+def archived_task(sim: Simulator, seed: int) -> Reach | None:
+    """The task of a kitchen that cannot be drawn again, or None if it holds none."""
+    for longest in (DISTANCE_BAND[1], WIDE_DISTANCE):
+        if task := sample_task(sim, stream(seed, "task"), 400, longest):
+            return replace(task, named=sim.scene.places)
+    return None
 
 
 def endpoint_pairs(
@@ -196,14 +204,14 @@ def sample_task(
 ) -> Reach | None:
     """A task whose route the stepper has driven without contact, or None if none was found."""
     pairs = endpoint_pairs(sim.obstacle, HAND_HALF_WIDTH + FREE, rng, longest)
-    reachable = (pair for pair in pairs if _within_reach(pair))
+    reachable = (pair for pair in pairs if within_reach(pair))
     for _, pair in zip(range(tries), reachable, strict=False):
         start, goal = (_free_pose(sim, point) for point in pair)
         if start is None or goal is None:
             continue
         for over in (True, False):
             route = route_round(sim.obstacle, pair[0], pair[1], over)
-            if _within_reach(route) and _drivable(sim, start, route):
+            if within_reach(route) and _drivable(sim, start, route):
                 sim.set_joints(start)
                 return Reach(route, start, goal, over)
     return None
@@ -222,7 +230,7 @@ def plain_sampler_verdict(sim: Simulator, rng: np.random.Generator) -> str:
             for point in pair
         ):
             via = route_round(sim.obstacle, pair[0], pair[1], over=True)[2]
-            if not _within_reach(via) or _free_pose(sim, via, 0.0) is None:
+            if not within_reach(via) or _free_pose(sim, via, 0.0) is None:
                 return "via point out of reach"
             if any(_free_pose(sim, point, 0.0) is None for point in pair):
                 return "start or goal in contact"
@@ -240,7 +248,7 @@ def traps(sim: Simulator, rng: np.random.Generator) -> Iterator[np.ndarray]:
             yield sim.hand
 
 
-def _within_reach(points: np.ndarray) -> bool:
+def within_reach(points: np.ndarray) -> bool:
     return bool((np.linalg.norm(points - HOME, axis=-1) < REACH - 0.005).all())
 
 

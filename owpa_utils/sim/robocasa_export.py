@@ -177,7 +177,7 @@ def _arrange(env: Any) -> tuple[Any, dict[str, list[float]], list[Any]]:
     return machine, box, cleared
 
 
-def _text(values: Iterable[float]) -> str:
+def text(values: Iterable[float]) -> str:
     return " ".join(f"{value:.12g}" for value in values)
 
 
@@ -201,12 +201,12 @@ def _freeze(root: ET.Element, model: Any, data: Any) -> None:
         mujoco.mju_mulPose(pos, quat, back_pos, back_quat, data.xpos[i], data.xquat[i])
         for key in ("euler", "axisangle", "xyaxes", "zaxis"):
             body.attrib.pop(key, None)
-        body.attrib.update(pos=_text(pos), quat=_text(quat))
+        body.attrib.update(pos=text(pos), quat=text(quat))
         body[:] = [child for child in body if child not in joints]
     dropped = ("actuator", "sensor", "tendon", "equality", "keyframe", "size", "statistic")
     _remove(root, lambda element: element.tag in dropped)
     # The cameras' clipping planes are multiples of the extent, which pruning would change.
-    ET.SubElement(root, "statistic", extent=_text([model.stat.extent]))
+    ET.SubElement(root, "statistic", extent=text([model.stat.extent]))
     # MuJoCo skips contacts between a link and its parent, but not once the parent is static.
     contact = ET.SubElement(root, "contact")
     ET.SubElement(contact, "exclude", body1="robot0_link0", body2="robot0_link1")
@@ -285,7 +285,7 @@ def export_seed(seed: int, path: Path) -> None:
         for world in root.iterfind("worldbody"):
             # The lights hang from the world itself, so they have not moved with the bodies.
             pos, quat = _kitchen_pose(base)
-            frame = ET.Element("frame", pos=_text(pos), quat=_text(quat))
+            frame = ET.Element("frame", pos=text(pos), quat=text(quat))
             frame.extend([child for child in world if child.tag != "body"])
             world[:] = [frame, *world.findall("body")]
 

@@ -1,6 +1,7 @@
 """What every kitchen, generated or imported, hands to the stepper."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 lazy import mujoco
@@ -10,6 +11,7 @@ HAND_SITE = "gripper0_right_grip_site"
 OBSTACLE_BODY = "obstacle"
 CAMERA_NAMES = {"side": "robot0_agentview_left", "wrist": "robot0_eye_in_hand"}
 VISUAL_GROUP = 1
+MOST_NAMES = 40  # of places, and of boxes: a writer is told every one
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,6 @@ class Scene:
     spec: mujoco.MjSpec
     obstacle: Box
     base: tuple[float, ...] = (0, 0, 0, 0, 0, 0, 1)  # its place in the room: position, then xyzw
+    # What an imported scene names, besides what its task does.
+    places: Mapping[str, np.ndarray] = field(default_factory=dict)
+    boxes: Mapping[str, Box] = field(default_factory=dict)

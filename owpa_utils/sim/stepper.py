@@ -69,11 +69,11 @@ class Simulator:
         model.site("upright").sameframe = 0
 
         solid = (model.geom_contype | model.geom_conaffinity) != 0
-        arm = _subtree(model, model.joint(JOINTS[0]).bodyid[0])[model.geom_bodyid]
-        robot = _subtree(model, model.body("robot0_link0").id)[model.geom_bodyid]
-        obstacle = _subtree(model, model.body(OBSTACLE_BODY).id)[model.geom_bodyid]
+        arm = subtree(model, model.joint(JOINTS[0]).bodyid[0])[model.geom_bodyid]
+        robot = subtree(model, model.body("robot0_link0").id)[model.geom_bodyid]
+        obstacle = subtree(model, model.body(OBSTACLE_BODY).id)[model.geom_bodyid]
         # The shoulder only turns in place, and would hide every other clearance.
-        limbs = _subtree(model, model.joint(JOINTS[2]).bodyid[0])[model.geom_bodyid] & arm
+        limbs = subtree(model, model.joint(JOINTS[2]).bodyid[0])[model.geom_bodyid] & arm
         fixed = solid & (model.body_weldid[model.geom_bodyid] == 0)
         self.clearance, self.kitchen_clearance = (
             Clearance(model, self.data, np.flatnonzero(limbs & solid), np.flatnonzero(rest & fixed))
@@ -218,7 +218,8 @@ class Simulator:
         return np.linalg.svd(self._jacobian[:, ARM])[2][-1]
 
 
-def _subtree(model: mujoco.MjModel, root: int) -> np.ndarray:
+def subtree(model: mujoco.MjModel, root: int) -> np.ndarray:
+    """A mask of the bodies: `root`, and all that it carries."""
     inside = np.arange(model.nbody) == root
     for body in range(root + 1, model.nbody):
         inside[body] = inside[model.body_parentid[body]]
@@ -252,13 +253,13 @@ def _with_servos(kitchen: mujoco.MjSpec, timestep: float) -> mujoco.MjModel:
         servo.set_to_position(kp=stiffness, kv=damping)
     # Three counters of the robot's contacts: all, those with the obstacle, and those with itself.
     # An object that rests on the counter is in none of them.
-    subtree = mujoco.mjtObj.mjOBJ_XBODY
+    whole = mujoco.mjtObj.mjOBJ_XBODY
     for other in (None, OBSTACLE_BODY, "robot0_link0"):
         spec.add_sensor(
             type=mujoco.mjtSensor.mjSENS_CONTACT,
             intprm=[1, 0, 1],
-            objtype=subtree,
+            objtype=whole,
             objname="robot0_link0",
-            **({"reftype": subtree, "refname": other} if other else {}),
+            **({"reftype": whole, "refname": other} if other else {}),
         )
     return spec.compile()
