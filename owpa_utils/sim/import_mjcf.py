@@ -70,7 +70,7 @@ class Room:
 
         shown = np.isin(model.geom_group.clip(0, 5), groups)
         # MuJoCo takes a material's colour, unless the geom has one of its own.
-        plain = (model.geom_rgba == np.float32([0.5, 0.5, 0.5, 1])).all(axis=1)
+        plain = (model.geom_rgba == [0.5, 0.5, 0.5, 1]).all(axis=1)
         of_material = np.r_[model.mat_rgba[:, 3], 1][model.geom_matid]
         alpha = np.where(plain, of_material, model.geom_rgba[:, 3])
         solid = (model.geom_contype | model.geom_conaffinity) != 0
@@ -120,7 +120,7 @@ class Room:
         corners = np.vstack([self._extremes(geom) for geom in np.flatnonzero(geoms)])
         return Box(corners.min(axis=0), corners.max(axis=0))
 
-    def _extremes(self, geom: int) -> np.ndarray:
+    def _extremes(self, geom: Any) -> np.ndarray:
         model, axes, size = self.model, self.axes[geom], self.model.geom_size[geom]
         along = np.abs(axes[:, 2])
         match _keyword(_GEOM, model.geom_type[geom]):
@@ -147,7 +147,7 @@ class Room:
             body = self.model.body_parentid[body]
         if body:
             return f"the body {self.model.body(body).name!r}"
-        return f"the world's geom {self.model.geom(geom).name or int(geom)!r}"
+        return f"the geom {self.model.geom(geom).name or int(geom)!r}"
 
     def write(self, path: Path, meta: dict[str, Any]) -> None:
         """Write the archive. In it, the source's geom number N is named `scene_N`."""
@@ -191,7 +191,7 @@ class Room:
         self._light(root, world)
         pack(path, root, lambda _, file: files[file], meta)
 
-    def _shape(self, geom: int) -> dict[str, Any]:
+    def _shape(self, geom: Any) -> dict[str, Any]:
         model, position = self.model, self.centres[geom]
         turn = Rotation.from_matrix(self.axes[geom])
         if (mesh := model.geom_dataid[geom]) >= 0:
@@ -232,7 +232,7 @@ _COPIED = {
 }
 
 
-def _copy(element: ET.Element, model: mujoco.MjModel, kind: str, index: int) -> None:
+def _copy(element: ET.Element, model: mujoco.MjModel, kind: str, index: Any) -> None:
     for name in _COPIED[kind]:
         element.set(name, _text(getattr(model, f"{kind}_{name}")[index]))
 

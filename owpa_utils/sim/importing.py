@@ -32,8 +32,8 @@ from owpa_utils.sim.task import HAND, KITCHEN, OBSTACLE
 from owpa_utils.sim.workspace import HOME
 
 NEAR = 1.0  # m from the home hand: names further off are not kept
-# Where a generated kitchen has the middle of the obstacle's lower front edge.
-USUAL = np.array([0.32, 0.0, 0.92])
+# For the middle of the obstacle's front. The hand starts and ends beside it, at that height.
+USUAL = np.array([0.28, 0.0, 1.1])
 PANEL = (336, 448)
 
 
@@ -188,12 +188,12 @@ def _no_path(room: Room, sim: Simulator, seed: int) -> str:
 
 def _advice(room: Room, sim: Simulator) -> str:
     box = sim.obstacle
-    foot = np.array([box.low[0], box.centre[1], box.low[2]])
-    base = np.r_[room.base[:3] + room.turn @ (foot - USUAL), room.base[3]]
-    where = "The obstacle's foot is {:.2f} m ahead, {:.2f} m left and {:.2f} m up".format(
-        *foot.round(2) + 0
+    front = np.array([box.low[0], *box.centre[1:]])
+    base = np.r_[room.base[:3] + room.turn @ (front - USUAL), room.base[3]]
+    where = "The obstacle's front is centred {:.2f} m ahead, {:.2f} m left and {:.2f} m up".format(
+        *front.round(2) + 0
     )
-    if np.abs(foot - USUAL).max() < 0.01:
+    if np.abs(front - USUAL).max() < 0.01:
         return f"{where}, as is usual: try another yaw, or --move it"
     return f"{where}; --base {text(base.round(3) + 0)} would put it at the usual {text(USUAL)}"
 
@@ -208,6 +208,6 @@ def _draw(sim: Simulator, poses: dict[str, np.ndarray]) -> Image.Image:
     for column, pose in enumerate(poses):
         for row, camera in enumerate(CAMERA_NAMES):
             corner = (column * PANEL[1] + 6, row * PANEL[0] + 4)
-            style = {"font_size": 16, "stroke_width": 2, "stroke_fill": "black"}
+            style: dict[str, Any] = {"font_size": 16, "stroke_width": 2, "stroke_fill": "black"}
             draw.text(corner, f"{pose}, {camera} camera", "white", **style)
     return picture
