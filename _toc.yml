@@ -31,6 +31,7 @@ parts:
       - file: book/python
       - file: book/api
       - file: book/models
+      - file: book/scenes
       - file: book/paper-stack
       - file: book/performance
       - file: book/maintaining

@@ -197,6 +197,7 @@ def slab(name, position, size):
         ),
         ("", f"{OPTIONS} --move Tea_Urn 0.7 0 0", "--base 2.7 1.06 0.455 1.571 would put it"),
         ("", OPTIONS.replace("Tea_Urn", "table"), "'table' is 1.60 m wide"),
+        (slab("screen", "2 1.42 1.8", ".01 .24 .4"), OPTIONS, "over and in front are blocked"),
         (slab("bin", "2.25 1.5 1.6", ".12 .3 .2"), OPTIONS, "within 2.5 cm of the body 'bin'"),
     ],
 )
@@ -235,6 +236,11 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path, capfd, missing, options
     assert not (tmp_path / "out").exists()
 
 
+def test_another_suffix_is_named(tmp_path):
+    with pytest.raises(OwpaError, match=r"ends in \.xml"):
+        Room(write(tmp_path).rename(tmp_path / "room.mjcf"), "Tea_Urn", BASE)
+
+
 def test_what_is_left_out_is_said(tmp_path, capfd):
     sites = "".join(f'<site name="s{n}" pos="2 1.3 {1.8 + n / 999}"/>' for n in range(60))
     file = write(tmp_path, sites + '<geom type="hfield" hfield="hills" pos="9 9 0"/>')
@@ -243,7 +249,17 @@ def test_what_is_left_out_is_said(tmp_path, capfd):
     assert bring(file, tmp_path) == 0
     said, scene = capfd.readouterr().err, archive.load(tmp_path / "0.zip")
     assert "height field is left out" in said and f"nearest {MOST_NAMES}" in said
+    assert "straight path" not in said
     assert len(scene.places) == MOST_NAMES and list(scene.boxes) == ["tea urn"]
+
+
+def test_a_straight_path_that_is_free_is_said(tmp_path, capfd):
+    foot, pole = slab("foot", "0 0 0", ".05 .05 .01"), slab("pole", "0 .35 .17", ".01 .01 .18")
+    file = write(tmp_path, f'<body name="lamp" pos="2 1.33 1.43">{foot}{pole}</body>')
+    assert bring(file, tmp_path, OPTIONS.replace("Tea_Urn", "lamp") + " Tea_Urn") == 0
+    kitchen = load_kitchen(0, tmp_path)
+    assert not kitchen.sim.move(kitchen.task.goal - kitchen.task.start).hit_obstacle
+    assert "straight path misses" in capfd.readouterr().err
 
 
 @pytest.fixture

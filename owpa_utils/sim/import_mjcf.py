@@ -52,6 +52,8 @@ class Room:
     ) -> None:
         if not file.is_file():
             raise OwpaError(f"there is no file {file}")
+        if file.suffix != ".xml":
+            raise OwpaError(f"MuJoCo reads MJCF only from a file whose name ends in .xml: {file}")
         try:
             self.spec = mujoco.MjSpec.from_file(str(file.absolute()))
             self.model = model = self.spec.compile()

@@ -22,6 +22,7 @@ from owpa_utils.sim.reaching import (
     WIDE_DISTANCE,
     archived_task,
     endpoint_pairs,
+    follow,
     within_reach,
 )
 from owpa_utils.sim.robocasa_export import text
@@ -65,6 +66,8 @@ def import_scene(room: Room, seed: int, out: Path) -> Imported:
     sim, poses = Simulator(archive.load(path)), {"home": HOME_JOINTS}
     if not (problem := _inside(room, sim)):
         if task := archived_task(sim, seed):
+            if not any(move.hit_obstacle for move in follow(sim, task.waypoints("direct"))):
+                notes.append("the straight path misses the obstacle: another --seed may block it")
             sim.place(task.via)
             poses = {"start": task.start_joints, "via point": sim.joints, "goal": task.goal_joints}
         else:
