@@ -16,11 +16,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse.csgraph import dijkstra, floyd_warshall
 
 from owpa_utils.api import Arcs, Kitchen, encode, named_world
 from owpa_utils.chapter import keys, stored, workers
 from owpa_utils.chapter.store import Store, unit_names
-from owpa_utils.chapter.units import read_unit
+from owpa_utils.chapter.units import read_unit, write_result
 from owpa_utils.errors import OwpaError
 from owpa_utils.latent.models import RoboJepaWorld
 
@@ -130,6 +131,16 @@ def test_keys_hold_arguments_by_content(cells):
     values += [Kitchen(3), Kitchen(4), Kitchen(3, shape="plant"), moved]
     assert len(set(map(of, values))) == len(values)
     assert (of(np.int64(1)), of(Kitchen(3)), of(Arcs())) == (of(1), of(Kitchen(3)), of(Arcs()))
+
+
+def test_a_units_arrays_come_back_in_one_order_so_that_they_can_be_an_argument(tmp_path):
+    write_result(tmp_path / "unit.zip", dict.fromkeys("hgfedcba", np.zeros(2)), {})
+    assert list(read_unit(tmp_path / "unit.zip")) == list("abcdefgh")
+
+
+def test_compiled_functions_have_keys_of_their_own(cells):
+    found = {key(cells().other, n=each, log="") for each in (dijkstra, floyd_warshall, dijkstra)}
+    assert len(found) == 2
 
 
 def test_keys_hold_the_layers_that_are_reached_and_no_others(cells, monkeypatch):

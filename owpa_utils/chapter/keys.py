@@ -90,6 +90,8 @@ class Describer:
             return self(value.item(), name)
         if isinstance(value, ModuleType | FunctionType | BuiltinFunctionType | type | np.ufunc):
             return self._code(value)
+        if "cython_function" in type(value).__name__:  # as many of SciPy's are
+            return self._code(value)
         parts = self._parts(value, name)
         if type(value).__module__.partition(".")[0] in ("builtins", "numpy", "pandas", "pathlib"):
             return [type(value).__name__, parts]

@@ -68,7 +68,9 @@ def read_unit(path: Path) -> Unit:
     read_record(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            unit: Unit = safetensors.numpy.load(archive.read("arrays.safetensors"))
+            # They load in a random order, which would change the key of work that is given them.
+            arrays = safetensors.numpy.load(archive.read("arrays.safetensors"))
+            unit: Unit = {name: arrays[name] for name in sorted(arrays)}
             for name in archive.namelist():
                 if name.endswith(".parquet"):
                     table = pd.read_parquet(io.BytesIO(archive.read(name)))
